@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 from report_support import invented, save
 
 from facil_lt.grids import CIFAR
@@ -151,3 +152,12 @@ def test_twenty_methods_on_a_thousand_classes_stay_inside_the_figure(tmp_path, p
     assert len(legends(canvas)) == 20
     inches = canvas.figure.get_tightbbox()
     assert inches.x0 >= 0 and inches.y0 >= 0 and inches.x1 <= canvas.width and inches.y1 <= canvas.height
+
+
+def test_numbers_of_runs_in_one_spot_do_not_overlap(tmp_path):
+    crowd = (invented(20, epochs=epochs) for epochs in range(1, 13))
+    save(tmp_path, *crowd, invented(5, approach="lwf"), invented(50, approach="podnet"))
+    canvases = []
+    render(lambda: canvases.append(compute_plot(protocols(Runs(tmp_path).experiments)[0], PALETTE)) or canvases[0])
+    boxes = [Text.get_window_extent(number) for number in canvases[0].axes[0].texts]
+    assert len(boxes) == 14 and not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

@@ -1,7 +1,7 @@
 """The general comparison's figures: curves, and accuracy against compute."""
 
-import math
 import operator
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,10 +19,12 @@ from facil_lt.report.protocols import Protocol, Row
 from facil_lt.report.runs import Summary
 from facil_lt.text import printable
 
-MOST_LINES, MOST_BANDS = 30, 8
+MOST_LINES, MOST_BANDS, MOST_NUMBERS = 30, 8, 50
 _FILLS = ("full", "none", "left", "bottom", "right", "top")
 _LEGEND_LETTERS = 124
 """What fits across a figure."""
+_NUMBER_ROOM = 11
+"""In points, between the centres of a number and its neighbours."""
 
 
 def cpu_seconds(record: Record) -> float:
@@ -55,13 +57,16 @@ def _heading(protocol: Protocol) -> str:
 
 
 def _legend_shape(labels: Sequence[str]) -> tuple[int, int]:
-    """Rows and columns."""
+    """Lines and columns."""
+
+    def lines(columns: int) -> list[list[str]]:
+        return ["\n".join(column).split("\n") for column in np.array_split(np.array(labels), columns)]
 
     def letters(columns: int) -> int:
-        return sum(max(lengths) + 8 for lengths in np.array_split(list(map(len, labels)), columns))
+        return sum(max(map(len, column)) + 8 for column in lines(columns))
 
     columns = max([1, *(n for n in (2, 3, 4) if n <= len(labels) and letters(n) <= _LEGEND_LETTERS)])
-    return math.ceil(len(labels) / columns), columns
+    return max(map(len, lines(columns))), columns
 
 
 def _numbered(rows: Sequence[Row]) -> list[str]:
@@ -113,28 +118,36 @@ def _log_axis(axes: Axes, costs: Sequence[float]) -> None:
 
 
 def _number_points(axes: Axes, points: dict[int, tuple[float, float]]) -> None:
-    """Each number goes on the side of its point that is farthest from the other points and numbers."""
+    """Each number takes the nearest free spot inside the axes. In a crowd that is far off, and a line leads back."""
     axes.autoscale_view()
-    taken = list(axes.transData.transform(list(points.values())) * 72 / axes.figure.dpi)
-    sides = np.array([(-7, 7), (7, 7), (8, -7), (-8, -7), (10, 0), (-10, 0), (0, 9), (0, -10)])
+    points_per_pixel = 72 / axes.figure.dpi
+    taken = list(axes.transData.transform(list(points.values())) * points_per_pixel)
+    low, high = axes.bbox.padded(-_NUMBER_ROOM / 2 / points_per_pixel).get_points() * points_per_pixel
+    turns = np.exp(2j * np.pi * (np.arange(16) + 6) / 16)
+    offsets = np.outer(_NUMBER_ROOM * np.arange(1, 6, 0.5), turns).view(float).reshape(-1, 2)
     for index, (number, point) in enumerate(points.items()):
-        others = np.array([*taken[:index], *taken[index + 1 :], (-1e6, -1e6)])
-        room = np.linalg.norm((taken[index] + sides)[:, None] - others, axis=2).min(1)
-        side = sides[np.minimum(room, 14).argmax()]
-        taken.append(taken[index] + side)
-        axes.annotate(str(number), point, tuple(side), textcoords="offset points", fontsize=7, ha="center", va="center")
+        spots, others = taken[index] + offsets, np.array([*taken[:index], *taken[index + 1 :], (-1e6, -1e6)])
+        room = np.linalg.norm(spots[:, None] - others, axis=2).min(1) * ((low < spots) & (spots < high)).all(1)
+        best = np.minimum(room, _NUMBER_ROOM).argmax()
+        taken.append(spots[best])
+        crowded = np.linalg.norm(others - taken[index], axis=1).min() < _NUMBER_ROOM or best >= len(turns)
+        line = {"arrowstyle": "-", "color": "#888888", "lw": 0.4, "shrinkA": 0, "shrinkB": 0} if crowded else None
+        text: dict[str, Any] = {"fontsize": 7, "ha": "center", "va": "center", "bbox": {"pad": 0, "alpha": 0}}
+        axes.annotate(str(number), point, tuple(offsets[best]), textcoords="offset points", arrowprops=line, **text)
 
 
 def compute_plot(protocol: Protocol, palette: Palette) -> Canvas:
-    rows, labels = protocol.rows, _numbered(protocol.rows)
+    rows, two_columns = protocol.rows, textwrap.TextWrapper(_LEGEND_LETTERS // 2 - 8, break_on_hyphens=False)
+    labels = list(map(two_columns.fill, _numbered(rows[:MOST_NUMBERS])))
     styles: list[dict[str, Any]] = [style | {"linestyle": "", "markersize": 6} for style in _styles(rows, palette)]
     machines: dict[tuple[str, bool], dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for index, row in enumerate(rows):
         for record in row.repeats.records:
             machines[record["hardware"], record["device"] == "cpu"][index].append(record)
 
-    legend_rows, columns = _legend_shape(labels[:MOST_LINES])
-    canvas = Canvas(len(machines), legend_rows, height=2.5, width=7.0, heading=_heading(protocol))
+    legend_rows, columns = _legend_shape(labels)
+    height = 2.5 if len(rows) <= MOST_BANDS else 3.5
+    canvas = Canvas(len(machines), legend_rows, height=height, width=7.0, heading=_heading(protocol))
     kind = "class-balanced" if protocol.unbalanced_test else "incremental"
     canvas.label("", f"Average {kind} accuracy (%)")
     for axes, ((hardware, on_cpu), by_row) in zip(canvas.axes, sorted(machines.items()), strict=True):
@@ -153,10 +166,10 @@ def compute_plot(protocol: Protocol, palette: Palette) -> Canvas:
         axes.set_xlabel(f"CPU core-{unit} (log scale)" if on_cpu else f"GPU {unit} (log scale)")
         axes.margins(y=0.1)
         _log_axis(axes, [cost for cost, _ in points.values()])
-        _number_points(axes, {number: point for number, point in points.items() if number <= MOST_LINES})
+        _number_points(axes, {number: point for number, point in points.items() if number <= MOST_NUMBERS})
     if len(machines) > 1:
         canvas.same_y()
-    keys = {label: Line2D([], [], **style) for label, style in zip(labels[:MOST_LINES], styles, strict=False)}
+    keys = {label: Line2D([], [], **style) for label, style in zip(labels, styles, strict=False)}
     canvas.legend(keys, columns, handlelength=1)
     return canvas
 
