@@ -17,6 +17,7 @@ METHODS = [
         for name, part in parts.approaches().items()
         if "aux_dataset" not in part.options and name != "frozen"
     ),
+    {"approach": "tailor", "tailor_turned": 0.375, "tailor_blended": 0.5},
     {"approach": "lucir", "stage2": "lws"},
     {"approach": "podnet", "stage2": "gvalign", "gvalign_steps": 6},
 ]

@@ -7,20 +7,22 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import QUICK, StopEvery, output_of, quick_plan, quick_run, same_state, trained
+from support import QUICK, StopEvery, output_of, quick_plan, quick_run, same_state, trained, trained_with_interruptions
 
-from facil_lt.approaches.tailor import AdjustedCrossEntropy
+from facil_lt.approaches.tailor import AdjustedCrossEntropy, TurnedCrossEntropy
 from facil_lt.data.images import Images, ImageStore
 from facil_lt.data.transforms import Mirror, Transform, training_transform
 from facil_lt.errors import FacilError, Stopped
 from facil_lt.evaluation.evaluator import Evaluator
 from facil_lt.learner import Learner
+from facil_lt.networks.network import Output
 from facil_lt.networks.resnet import small_image_resnet
 from facil_lt.settings import resolve
 from facil_lt.sweep.expand import expand
 from facil_lt.training.discriminant import Moments
 from facil_lt.training.features import extract_features
 from facil_lt.training.feeds import GrowingFeed
+from facil_lt.training.harder_feeds import BlendedFeed, TurnedFeed
 from facil_lt.training.optimisers import Muon, Triangle, orthogonalised
 
 CPU = torch.device("cpu")
@@ -88,6 +90,61 @@ def test_images_grow_and_batches_are_whole(epochs, sides):
         assert torch.equal(resumed.inputs, batches[1].inputs)
 
 
+def batches_of(feed, first_step=0):
+    return [feed.assemble(drawn) for drawn in feed.draw(0, 0, first_step)]
+
+
+def test_a_turned_image_counts_as_its_class_in_that_turn():
+    plain = GrowingFeed(random_images(32), training_transform("jitter", 32), 16, 0)
+    for before, after in zip(batches_of(plain), batches_of(TurnedFeed(plain, 32, 0.375)), strict=True):
+        turns = (after.labels // 32).tolist()
+        assert turns == [1, 1, 2, 2, 3, 3] + [0] * 10 and torch.equal(after.labels % 32, before.labels)
+        for upright, turned, count in zip(before.inputs, after.inputs, turns, strict=True):
+            assert np.array_equal(turned, np.rot90(upright, count, (1, 2)))
+
+
+@pytest.mark.parametrize("share", [0.3, 1.0])
+def test_a_blended_label_holds_each_class_as_much_as_the_image_does(share):
+    shades = np.arange(256, dtype=np.uint8)
+    store = ImageStore(np.tile(shades[:, None, None, None], (1, 16, 16, 3)), "shades", CPU)
+    images = Images(store, np.arange(256), np.arange(256))
+    feed = BlendedFeed(GrowingFeed(images, Transform(16), 64, 0), 256, share)
+    batches = batches_of(feed)
+    inputs, labels = torch.cat([batch.inputs for batch in batches]), torch.cat([batch.labels for batch in batches])
+    torch.testing.assert_close(inputs.mean((1, 2, 3)), labels @ torch.tensor(shades / 255).float())
+    torch.testing.assert_close(labels.sum(1), torch.ones(256))
+    with_square = inputs.amax((1, 2, 3)) > inputs.amin((1, 2, 3))
+    assert (labels.amax(1) < 1).float().mean() == pytest.approx(share, abs=0.07)
+    assert with_square.float().mean() == pytest.approx(share / 2, abs=0.07)
+    assert torch.equal(batches_of(feed, 3)[0].inputs, batches[3].inputs)
+
+
+def test_turns_share_their_classs_count_and_have_their_own_weights():
+    torch.manual_seed(0)
+    counts, logits, features = torch.tensor([7.0, 2.0]), torch.randn(5, 2), torch.randn(5, 6)
+    loss, labels = TurnedCrossEntropy(AdjustedCrossEntropy(counts.log(), 0.0), 4), torch.tensor([0, 1, 2, 5, 7])
+    torch.nn.init.normal_(loss.weight)
+    odds = torch.cat([logits, features[:, 2:] @ loss.weight.T], 1).exp() * torch.tensor([7, 2] * 4)
+    expected = -(odds / odds.sum(1, keepdim=True))[range(5), labels].log().mean()
+    torch.testing.assert_close(loss(Output(logits, logits, features, []), labels), expected)
+
+
+def test_turned_and_blended_training_resumes_exactly_and_saves_no_further_weights(tmp_path):
+    usual = {"approach": "tailor", "tailor_step_epochs": 2}
+    harder = usual | {"tailor_turned": 0.375, "tailor_blended": 0.5}
+    plain, whole = (trained(quick_plan(tmp_path / "whole", **given))[0].learner for given in (usual, harder))
+    resumed, _ = trained_with_interruptions(quick_plan(tmp_path / "resumed", **harder), every=7)
+    assert same_state(whole, resumed.learner) and not same_state(whole, plain)
+    assert whole.state_dict().keys() == plain.state_dict().keys()
+
+
+def test_the_turns_head_is_trained(tmp_path, monkeypatch):
+    losses, forward = set(), TurnedCrossEntropy.forward
+    monkeypatch.setattr(TurnedCrossEntropy, "forward", lambda self, *rest: losses.add(self) or forward(self, *rest))
+    trained(quick_plan(tmp_path, approach="tailor", tailor_turned=0.375, stop_after_task=0))
+    assert [bool(loss.weight.abs().sum(1).all()) for loss in losses] == [True]
+
+
 @torch.no_grad()
 def test_the_network_is_the_plain_resnet32_with_more_features():
     learner = Learner(resolve({"approach": "tailor", "precision": "fp32"}), CPU)
@@ -147,6 +204,8 @@ def test_untrained_steps_leave_the_backbone_and_count_every_image_and_its_mirror
         ({"epochs": 24, "augment": "jitter", "tailor_step_epochs": 0}, "short"),
         ({"preset": "short", "epochs": 24}, "short"),
         ({"preset": "short", "epochs": 25}, None),
+        ({"preset": "long"}, "long"),
+        ({"tailor_turned": 0.375}, None),
         ({"weight_decay": 0}, None),
         ({"lda_debias": 0}, None),
         ({"stage2": "none"}, None),

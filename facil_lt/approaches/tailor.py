@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +14,9 @@ from facil_lt.networks.resnet import ResNet
 from facil_lt.options import Option
 from facil_lt.task import Task
 from facil_lt.training.features import extract_features, training_backbone
-from facil_lt.training.feeds import GrowingFeed
-from facil_lt.training.objective import Objective
+from facil_lt.training.feeds import Feed, GrowingFeed
+from facil_lt.training.harder_feeds import TURNS, BlendedFeed, TurnedFeed
+from facil_lt.training.objective import Objective, SupervisedLoss
 from facil_lt.training.optimisers import Muon, Sgd, Triangle
 from facil_lt.training.phase import Phase
 
@@ -33,17 +34,33 @@ class AdjustedCrossEntropy:
         return F.cross_entropy(output.logits + self.log_counts, labels, label_smoothing=self.smoothing)
 
 
+class TurnedCrossEntropy(nn.Module):
+    """The adjusted loss over the classes and their turns. The turns' head serves one phase, and is not saved."""
+
+    def __init__(self, upright: AdjustedCrossEntropy, width: int) -> None:
+        super().__init__()
+        self.loss = replace(upright, log_counts=upright.log_counts.repeat(TURNS))
+        rows = (TURNS - 1) * len(upright.log_counts)
+        self.weight, self.bias = (nn.Parameter(upright.log_counts.new_zeros(size)) for size in ((rows, width), rows))
+
+    def forward(self, output: Output, labels: Tensor) -> Tensor:
+        turned = F.linear(output.features[:, -self.weight.shape[1] :], self.weight, self.bias)
+        return self.loss(replace(output, logits=torch.cat([output.logits, turned], 1)), labels)
+
+
 class Tailor(Frozen):
     """Recommended: a short, class-balanced training, read out in closed form from many depths.
 
     A step trains on, against a teacher, for as long as its new images warrant. A pretrained backbone stays frozen.
     """
 
-    preset = Option("full", "short trains the base task briefly, and no step.", choices=("full", "short"))
+    preset = Option("full", "short trains no step; long is the most accurate.", choices=("full", "short", "long"))
     tailor_layers = Option(True, "Take features from many depths, and not from the last block alone.")
     tailor_kernel_lr = Option(0.06, "Muon's peak rate, for the convolutions; --lr is for the rest.", above=0)
     tailor_smoothing = Option(0.1, "Label smoothing.", at_least=0, below=1)
     tailor_grow_images = Option(True, "Train the base task on smaller images first, which is faster.")
+    tailor_turned = Option(0.0, "Share of images that are turned, and count as further classes.", at_least=0, below=1)
+    tailor_blended = Option(0.0, "Share of images that are blended with another.", at_least=0, at_most=1)
     tailor_step_epochs = Option(16, "Times a step's share of new images, this gives its epochs.", at_least=0)
     tailor_least_share = Option(0.2, "A step with a smaller share of new images is not trained.", at_least=0, at_most=1)
     tailor_step_lr_factor = Option(0.3, "A step's rates, as a share of the base task's.", above=0)
@@ -60,6 +77,17 @@ class Tailor(Frozen):
             "batch_size": 64,
             "lda_mirror": True,
             "tailor_step_epochs": 0,
+        },
+        "long": {
+            "epochs": 256,
+            "augment": "strong-jitter",
+            "lr": 0.2,
+            "batch_size": 64,
+            "lda_mirror": True,
+            "tailor_kernel_lr": 0.02,
+            "tailor_smoothing": 0.0,
+            "tailor_turned": 0.375,
+            "tailor_blended": 0.5,
         },
     }
     fixed = {"warmup_epochs": 0, "search_tasks": 0, "skip_tiny_tasks": 0, "milestones": []}
@@ -103,20 +131,31 @@ class Tailor(Frozen):
 
     def main_phase(self, task: Task, teacher: Network | None) -> Phase:
         settings, epochs, factor = self.settings, self._epochs(task), self.tailor_step_lr_factor if task.index else 1
-        kernels, others = ([p for p in self.trainable() if (p.ndim == 4) == wanted] for wanted in (True, False))
+        objective = self.objective(task, teacher)
+        of_loss = objective.supervised.parameters() if isinstance(objective.supervised, nn.Module) else ()
+        trained = [*self.trainable(), *of_loss]
+        kernels, others = ([p for p in trained if (p.ndim == 4) == wanted] for wanted in (True, False))
         rate, nesterov = Triangle(settings.lr * factor, epochs), settings.momentum > 0
         optimisers = [
             Muon(kernels, Triangle(self.tailor_kernel_lr * factor, epochs), MUON_MOMENTUM),
             Sgd(others, rate, settings.momentum, settings.weight_decay, nesterov),
         ]
-        growing_epochs = epochs if self.tailor_grow_images and not task.index else 0
-        feed = GrowingFeed(task.images, self.train_transform, settings.batch_size, growing_epochs)
-        return Phase("stage 1", self.network, feed, self.objective(task, teacher), optimisers, epochs)
+        return Phase("stage 1", self.network, self._feed(task), objective, optimisers, epochs)
+
+    def _feed(self, task: Task) -> Feed:
+        growing_epochs = self._epochs(task) if self.tailor_grow_images and not task.index else 0
+        feed: Feed = GrowingFeed(task.images, self.train_transform, self.settings.batch_size, growing_epochs)
+        if self.tailor_turned:
+            feed = TurnedFeed(feed, self.classes, self.tailor_turned)
+        if self.tailor_blended:
+            feed = BlendedFeed(feed, self.classes * (TURNS if self.tailor_turned else 1), self.tailor_blended)
+        return feed
 
     def objective(self, task: Task, teacher: Network | None) -> Objective:
         # Without exemplars, an old class counts as one image.
         counts = task.images.label_tensor().bincount(minlength=self.classes).clamp(min=1)
-        supervised = AdjustedCrossEntropy(counts.log(), self.tailor_smoothing)
+        upright, width = AdjustedCrossEntropy(counts.log(), self.tailor_smoothing), self.network.head.width
+        supervised: SupervisedLoss = TurnedCrossEntropy(upright, width) if self.tailor_turned else upright
         return Objective(supervised) if teacher is None else Objective(supervised, self.distillation_loss, teacher)
 
     def distillation_loss(self, output: Output, teacher: Output) -> Tensor:

@@ -102,8 +102,16 @@ DATASETS = {
                 "lws_epochs": 6,
                 "eeil_finetune_epochs": 4,
             },
-            # A mirrored digit is another shape.
-            method_defaults={"tailor": {"augment": "shift", "lda_mirror": False, "epochs": 16, "batch_size": 32}},
+            # A mirrored or turned digit is another shape.
+            method_defaults={
+                "tailor": {
+                    "augment": "shift",
+                    "lda_mirror": False,
+                    "tailor_turned": 0.0,
+                    "epochs": 16,
+                    "batch_size": 32,
+                },
+            },
             # Steps this small are slower on several threads.
             threads=1,
         ),
