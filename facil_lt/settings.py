@@ -124,16 +124,20 @@ class Settings:
             return round(self.values["tailor_step_epochs"] * share) if share >= self.values["tailor_least_share"] else 0
         return self.epochs
 
-    def matching_preset(self) -> str | None:
-        """The approach's preset that these settings are, unless any value of the method is overridden."""
-        approach = self.approach_part
+    def overrides_by_preset(self) -> dict[str, dict[str, Any]]:
+        """For each preset of the approach, the method's values that differ from it."""
+        approach, overrides = self.approach_part, {}
         for name, own in {} if self.pretrained else approach.declared.presets.items():
             usual = resolve_parts({"preset": name}, self.dataset_spec, approach, self.stage_part).values
-            method = {*own, *approach.options, *self.stage_part.options, *TRAINING_SETTINGS} - {"preset"}
-            same_stage = self.stage2 == approach.declared.defaults.get("stage2", "none")
-            if same_stage and all(self.values[setting] == usual[setting] for setting in method):
-                return str(name)
-        return None
+            method = sorted({*own, *approach.options, *self.stage_part.options, *TRAINING_SETTINGS} - {"preset"})
+            overrides[name] = {key: self.values[key] for key in method if self.values[key] != usual[key]}
+        return overrides
+
+    def matching_preset(self) -> str | None:
+        """The approach's preset that these settings are, unless any value of the method is overridden."""
+        if self.stage2 != self.approach_part.declared.defaults.get("stage2", "none"):
+            return None
+        return next((name for name, overrides in self.overrides_by_preset().items() if not overrides), None)
 
     def departures(self) -> dict[str, Any]:
         """The values that matter and that differ from this dataset's and method's defaults."""

@@ -238,9 +238,11 @@ def test_presets_sweep_and_are_named_in_the_report(cli, tmp_path):
     assert planned.exit_code == 0 and "2 runs" in planned.output
     for preset in ("full", "short"):
         assert json.loads(cli("train", "--json", *swept, "--preset", preset).stdout)["preset"] == preset
+    cli("train", *swept, "--preset", "short", "--epochs", "2", "--lda-debias", "0.1")
     cli("report")
     [table] = (tmp_path / "results/tables").glob("compare-digits*.md")
-    assert all(f"Tailor+LDA ({preset})" in table.read_text().replace("\\", "") for preset in ("full", "short"))
+    for label in ("full", "short", "short, --lda-debias 0.1 --epochs 2"):
+        assert f"Tailor+LDA ({label})" in table.read_text().replace("\\", "")
 
 
 def test_tuning_scores_the_hold_out_and_left_out_images_and_no_test_image(tmp_path, monkeypatch):

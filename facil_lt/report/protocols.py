@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from facil_lt.evaluation.metrics import FEW_SHOT_BELOW, mean
-from facil_lt.parts import approaches
+from facil_lt.parts import approaches, stages
 from facil_lt.published import defaults_of
 from facil_lt.records import Record
 from facil_lt.report.labels import dataset_name, flags, method_name
 from facil_lt.report.runs import SPLIT_FIELDS, Repeats
+from facil_lt.settings import restore
 from facil_lt.text import plural, printable, task_sizes
 
 _IN_TITLE = ("dataset", "lt", "rho", "base_classes", "tasks", "pretrained", "score_on")
@@ -38,10 +39,6 @@ def trained_epochs(repeats: Repeats) -> int:
     return 0 if untrained else repeats.settings["epochs"]
 
 
-def _preset_settings(approach: str) -> set[str]:
-    return set().union(*approaches()[approach].declared.presets.values()) if approach in approaches() else set()
-
-
 def _length(epochs: int) -> str:
     return plural(epochs, "epoch") if epochs else "no training"
 
@@ -50,6 +47,18 @@ def _departures(repeats: Repeats) -> dict[str, Any]:
     defaults = defaults_of(repeats.settings)
     settings = sorted(repeats.settings.items())
     return {name: value for name, value in settings if name not in _NAMED_APART and defaults.get(name) != value}
+
+
+def _preset_and_changes(repeats: Repeats) -> tuple[str, dict[str, Any]]:
+    """The nearest preset and what differs from it; or, without presets, no name and the departures."""
+    known = _declares(repeats, "presets") and repeats.settings["stage2"] in stages()
+    overrides = restore(repeats.first["settings"]).overrides_by_preset() if known else {}
+    if not overrides:
+        return "", _departures(repeats)
+    nearest = min(overrides, key=lambda name: len(overrides[name]))
+    of_presets = set().union(*approaches()[repeats.settings["approach"]].declared.presets.values())
+    others = {name: value for name, value in _departures(repeats).items() if name not in of_presets}
+    return nearest, others | overrides[nearest]
 
 
 class Row:
@@ -134,13 +143,12 @@ class Protocol:
 
         def label(repeats: Repeats) -> str:
             s = repeats.settings
-            preset = repeats.first.get("preset")
-            explained = {*self.shared, *(_preset_settings(s["approach"]) if preset else ())}
+            preset, changes = _preset_and_changes(repeats)
             details = [
-                printable(preset) if preset else not self.epochs and _length(trained_epochs(repeats)),
+                preset or (not self.epochs and _length(trained_epochs(repeats))),
                 _memory(repeats) != self.memory and s["approach"] != "joint" and "no exemplars",
                 versions_of[s["approach"]] > 1 and f"code {printable(s.get('approach_source', 'built in'))[:8]}",
-                flags({name: value for name, value in _departures(repeats).items() if name not in explained}),
+                flags({name: value for name, value in changes.items() if self.shared.get(name) != value}),
             ]
             shown = ", ".join(detail for detail in details if detail)
             return method_name(s) + f" ({shown})" * bool(shown)

@@ -70,8 +70,6 @@ def first_faulty_field(record: Record) -> str | None:
         checks["lws_multipliers"] = lambda rows: by_class(rows, -_HUGE, _HUGE)
     if stage == "gvalign" and tasks > 1:
         checks |= {"per_class_accuracy_before_stage2": by_class, "projection": _projection}
-    if record.get("preset") is not None:
-        checks["preset"] = lambda name: isinstance(name, str)
     for name in ("head_weight_norms", "head_biases"):
         if record.get(name) is not None:
             checks[name] = lambda values: _numbers(values, (classes,), -_HUGE, _HUGE)
