@@ -129,7 +129,7 @@ class Settings:
         approach, overrides = self.approach_part, {}
         for name, own in {} if self.pretrained else approach.declared.presets.items():
             usual = resolve_parts({"preset": name}, self.dataset_spec, approach, self.stage_part).values
-            method = sorted({*own, *approach.options, *self.stage_part.options, *TRAINING_SETTINGS} - {"preset"})
+            method = sorted({*own, *approach.options, *self.stage_part.options, *TRAINING_SETTINGS} & usual.keys())
             overrides[name] = {key: self.values[key] for key in method if self.values[key] != usual[key]}
         return overrides
 
@@ -267,6 +267,8 @@ def _check(settings: Settings) -> None:
         replays = settings.keeps_exemplars or settings.approach_part.declared.keeps_all_images
         if part.declared.needs_exemplars and not replays:
             raise FacilError(f"{part.name} needs images of old classes: give --exemplars or --memory above 0.")
+    if settings.values.get("gvalign_mixup") and any(map(settings.values.get, ("tailor_turned", "tailor_blended"))):
+        raise FacilError("GVAlign cannot mix images that tailor has turned or blended: give --no-gvalign-mixup.")
     if settings.stop_after_task > settings.tasks:
         raise FacilError(f"--stop-after-task {settings.stop_after_task} is past the last task, {settings.tasks}.")
     if settings.search_tasks and not (settings.holdout and settings.search_lr_factors):

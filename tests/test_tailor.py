@@ -245,6 +245,23 @@ def test_presets_sweep_and_are_named_in_the_report(cli, tmp_path):
         assert f"Tailor+LDA ({label})" in table.read_text().replace("\\", "")
 
 
+@pytest.mark.parametrize("stage", ["none", "lws", "gvalign"])
+def test_the_report_takes_tailor_with_any_second_stage(cli, tmp_path, stage):
+    shorter = {"gvalign_steps": 2} if stage == "gvalign" else {}
+    quick_run(tmp_path / "results", approach="tailor", stage2=stage, epochs=1, tailor_step_epochs=0, **shorter)
+    assert cli("report").exit_code == 0
+    [table] = (tmp_path / "results/tables").glob("compare-digits*.md")
+    assert "(short" in table.read_text()
+
+
+@pytest.mark.parametrize("given", [{"preset": "long"}, {"tailor_turned": 0.3}, {"tailor_blended": 0.3}])
+def test_gvaligns_mixup_is_refused_on_turned_or_blended_images(given):
+    given = given | {"approach": "tailor", "stage2": "gvalign"}
+    with pytest.raises(FacilError, match="give --no-gvalign-mixup"):
+        resolve(given)
+    assert resolve(given | {"gvalign_mixup": False}).stage2 == "gvalign"
+
+
 def test_tuning_scores_the_hold_out_and_left_out_images_and_no_test_image(tmp_path, monkeypatch):
     plan, usual = (quick_plan(tmp_path, score_on=images) for images in ("tuning", "test"))
     scenario, labels = plan.scenario, plan.dataset.train.labels
