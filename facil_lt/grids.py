@@ -152,19 +152,21 @@ def equal_epochs(scale: Scale) -> list[Given]:
 
 
 def tailor_runs() -> list[Given]:
-    """The headline cells, both presets, the pretrained rows, the ablation, and the checks on other scenarios."""
+    """The headline cells, the presets, the pretrained rows, the ablation, and the checks on other scenarios."""
     tailor: Given = {"approach": "tailor", "stage2": "lda"}
     cells: Given = {"tasks": CIFAR.steps, "lt": LONG_TAILS, **tailor}
     short: Given = {**tailor, "preset": "short"}
+    long: Given = {**tailor, "preset": "long"}
     return [
         *CIFAR.runs(**cells),
+        *CIFAR.runs(**cells, preset="long"),
         *CIFAR.runs(seed=(0, 1, 2), lt=LONG_TAILS, **short),
         *CIFAR.runs(network=TAILOR_PRETRAINED, pretrained=True, **cells),
-        *CIFAR.runs(tailor_step_epochs=0, **tailor),
+        *(run for preset in (tailor, long) for run in CIFAR.runs(tailor_step_epochs=0, **preset)),
         *(run for left_out in TAILOR_ABLATION for run in CIFAR.runs(**short, **left_out)),
-        *CIFAR.runs(tasks=25, lt=LONG_TAILS, **tailor),
-        *CIFAR.runs(rho=0.1, lt=LONG_TAILS, **tailor),
-        *CIFAR.runs(lt="conventional", **tailor),
+        *CIFAR.runs(tasks=25, lt=LONG_TAILS, **long),
+        *CIFAR.runs(rho=0.1, lt=LONG_TAILS, **short),
+        *CIFAR.runs(lt="conventional", **short),
         # Each with about the CPU time of the full preset in its scenario.
         *CIFAR.runs(stage2="gvalign", augment="strong-jitter", epochs=13),
         *CIFAR.runs(stage2="gvalign", augment="strong-jitter", epochs=16, lt="ordered"),

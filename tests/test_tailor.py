@@ -223,7 +223,7 @@ def test_a_given_shrinkage_is_used_as_it_is():
 
 
 def test_sweeps_pick_by_preset_and_know_the_default_for_pretrained_own_data(tmp_path):
-    assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 6
+    assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 9
     assert len(expand({"dataset": str(tmp_path), "pretrained": True, "tailor_smoothing": "0,0.1"})) == 2
 
 
