@@ -167,6 +167,7 @@ def tailor_runs() -> list[Given]:
         *CIFAR.runs(tasks=25, lt=LONG_TAILS, **long),
         *CIFAR.runs(rho=0.1, lt=LONG_TAILS, **short),
         *CIFAR.runs(lt="conventional", **short),
+        *CIFAR.runs(lt="conventional", tailor_step_epochs=16, **short),
         # Each with about the CPU time of the full preset in its scenario.
         *CIFAR.runs(stage2="gvalign", augment="strong-jitter", epochs=13),
         *CIFAR.runs(stage2="gvalign", augment="strong-jitter", epochs=16, lt="ordered"),
