@@ -59,6 +59,21 @@ def test_muon_steps_as_pytorchs_does_on_the_flattened_kernel():
     torch.testing.assert_close(kernel.flatten(1), flat, atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize(("channels", "exact"), [(64, True), (128, False)])
+def test_muon_in_bf16_steps_as_in_float32(channels, exact):
+    torch.manual_seed(0)
+    start, gradient = torch.randn(2, channels, 32, 3, 3)
+    start *= channels**0.5 / start.norm()
+    steps = []
+    for bf16 in (False, True):
+        kernel = start.clone()
+        kernel.grad, muon = gradient, Muon([kernel], Triangle(1, 1), 0.8, bf16)
+        muon.rate.fill_(0.1)
+        muon.update()
+        steps.append(kernel - start)
+    assert torch.equal(*steps) == exact and (steps[0] - steps[1]).norm() < 0.05 * steps[0].norm()
+
+
 def test_the_rate_rises_and_falls():
     assert [Triangle(2, 40)(done) for done in (0, 1, 2, 21, 40)] == pytest.approx([0, 1, 2, 1, 0])
 

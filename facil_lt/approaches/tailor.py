@@ -137,7 +137,7 @@ class Tailor(Frozen):
         kernels, others = ([p for p in trained if (p.ndim == 4) == wanted] for wanted in (True, False))
         rate, nesterov = Triangle(settings.lr * factor, epochs), settings.momentum > 0
         optimisers = [
-            Muon(kernels, Triangle(self.tailor_kernel_lr * factor, epochs), MUON_MOMENTUM),
+            Muon(kernels, Triangle(self.tailor_kernel_lr * factor, epochs), MUON_MOMENTUM, self.network.bf16),
             Sgd(others, rate, settings.momentum, settings.weight_decay, nesterov),
         ]
         return Phase("stage 1", self.network, self._feed(task), objective, optimisers, epochs)

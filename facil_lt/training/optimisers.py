@@ -14,6 +14,8 @@ Schedule = Callable[[float], float]
 
 WARM_UP_SHARE = 0.05
 NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ_COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)
+MOST_CHANNELS_IN_FLOAT32 = 64
+"""Orthogonalising grows with the cube of the channels, and in ResNet-18 would outweigh the rest of a step."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,9 @@ class Muon(Sgd):
     A kernel's length is reset before each step, in place of weight decay. `torch.optim.Muon` takes no convolutions.
     """
 
-    def __init__(self, kernels: Iterable[Tensor], schedule: Schedule, momentum: float) -> None:
+    def __init__(self, kernels: Iterable[Tensor], schedule: Schedule, momentum: float, bf16: bool = False) -> None:
         super().__init__(kernels, schedule, momentum, 0.0)
+        self.bf16 = bf16
 
     @torch.no_grad()
     def update(self) -> None:
@@ -115,6 +118,8 @@ class Muon(Sgd):
                 velocity.mul_(self.momentum).add_(kernel.grad)
                 alike[kernel.shape].append((kernel, kernel.grad.add(velocity, alpha=self.momentum).flatten(1)))
         for shape, pairs in alike.items():
-            steps = orthogonalised(torch.stack([direction for _, direction in pairs])) * self.rate
+            directions = torch.stack([direction for _, direction in pairs])
+            coarse = self.bf16 and shape[0] > MOST_CHANNELS_IN_FLOAT32
+            steps = orthogonalised(directions.bfloat16() if coarse else directions).to(directions) * self.rate
             for (kernel, _), step in zip(pairs, steps, strict=True):
                 kernel.mul_(math.sqrt(shape[0]) / kernel.norm()).sub_(step.reshape(shape))
