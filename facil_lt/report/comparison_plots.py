@@ -37,13 +37,14 @@ def cpu_seconds(record: Record) -> float:
 
 
 def _styles(rows: Sequence[Row], palette: Palette) -> list[dict[str, Any]]:
-    """A method keeps its colour. Its variants differ in how the marker is filled, the longest schedule solid."""
+    """A method keeps its colour. Its variants differ in how the marker is filled, the longest solid, then in size."""
     earlier, styles = Counter[str](), {}
     for index, row in sorted(enumerate(rows), key=lambda item: (-item[1].repeats.settings["epochs"], item[1].label)):
         method = method_name(row.repeats.settings)
-        fill = _FILLS[earlier[method] % len(_FILLS)]
+        lap, position = divmod(earlier[method], len(_FILLS))
+        fill, size = _FILLS[position], 4 * 0.6**lap
         earlier[method] += 1
-        variant = {"fillstyle": fill, "markerfacecoloralt": "white", "markeredgewidth": 0.8, "markersize": 4}
+        variant = {"fillstyle": fill, "markerfacecoloralt": "white", "markeredgewidth": 0.8, "markersize": size}
         styles[index] = palette.line(row.repeats.settings) | variant | {"linewidth": 1.2 if fill == "full" else 0.8}
     return [styles[index] for index in range(len(rows))]
 
