@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from conventional import Conventional, loader
 
-from facil_lt.data.images import Images, ImageStore
-from facil_lt.learner import Learner
-from facil_lt.plan import Plan, Workspace, make_plan
-from facil_lt.runtime import native_precision
-from facil_lt.task import Task
-from facil_lt.training.phase import Phase
+from facil_lt.core.devices import native_precision
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.learner import Learner
+from facil_lt.runner.plan import Plan, make_plan
+from facil_lt.training.images import Images, ImageStore
 from facil_lt.training.step import Step, make_step
+from facil_lt.training.task import Task
 
 APPROACHES = ("lucir", "podnet")
 
@@ -58,10 +58,9 @@ def our_epochs(plan: Plan) -> list[Callable[[], None]]:
         learner, sizes = Learner(plan.settings, plan.device), plan.scenario.classes_per_task
         for size in sizes[: task.index]:
             learner.grow(size)
-        phases: list[Phase] = []
-        learner.first_stage(task, sizes[task.index], phases.append)
-        phases[0].activate()
-        runners.append(functools.partial(epoch, make_step(phases[0], plan.device, plan.workspace.cuda_graphs)))
+        phase = next(learner.first_stage(task, sizes[task.index]))
+        phase.activate()
+        runners.append(functools.partial(epoch, make_step(phase, plan.device, plan.workspace.cuda_graphs)))
     return runners
 
 

@@ -4,6 +4,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "PyTorch finds no CUDA device.")'
-python -m pytest -q tests/test_cuda.py
+python -m pytest -q tests/training/test_cuda.py
 python benchmarks/speed.py --device cuda --cuda-graphs --output results/speed/gpu.json "$@"
 python benchmarks/large_images.py speed --device cuda

@@ -24,14 +24,15 @@ from PIL import Image
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, models, transforms
 
-from facil_lt.data.images import Images, ImageStore
-from facil_lt.learner import Learner
-from facil_lt.plan import Plan, Workspace, make_plan
-from facil_lt.provenance import hardware_name
-from facil_lt.runtime import choose_device, tune_process
-from facil_lt.task import Task
+from facil_lt.core.devices import choose_device, tune_process
+from facil_lt.core.provenance import hardware_name
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.learner import Learner
+from facil_lt.runner.plan import Plan, make_plan
 from facil_lt.training.feeds import Drawn
+from facil_lt.training.images import Images, ImageStore
 from facil_lt.training.step import Step, make_step
+from facil_lt.training.task import Task
 
 CLASSES, DISTINCT_FILES = 10, 100
 IMAGENET_SHAPE = (500, 375)

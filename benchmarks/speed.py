@@ -13,11 +13,12 @@ from typing import Any
 import click
 from epochs import APPROACHES, best_workers, time_approach, time_frozen_baseline
 
-from facil_lt.files import write_atomically
-from facil_lt.plan import Workspace, make_plan
-from facil_lt.provenance import provenance
-from facil_lt.records import Record, read_record
-from facil_lt.runtime import tune_process
+from facil_lt.core.devices import tune_process
+from facil_lt.core.files import write_atomically
+from facil_lt.core.provenance import provenance
+from facil_lt.core.records import Record, read_record
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.plan import make_plan
 
 SECTIONS = ("startup", "epochs", "run", "grid")
 UNTIL_FIRST_STEP = (

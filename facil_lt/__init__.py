@@ -4,19 +4,27 @@ import importlib
 from typing import Any
 
 # Imported on first use, so that the command line starts without torch.
-_PUBLIC = {
-    "run": "api",
-    "load_results": "api",
-    "Predictor": "predictor",
-    "learn": "extension",
-    "FacilError": "errors",
-    "Option": "options",
-    "Approach": "approaches.base",
-    "Output": "networks.network",
-    "Task": "task",
-    "Phase": "training.phase",
-    "Objective": "training.objective",
+_MODULES = {
+    "api": ("run", "load_results"),
+    "model.predictor": ("Predictor",),
+    "model.extension": ("learn",),
+    "core.errors": ("FacilError",),
+    "core.options": ("Option",),
+    "approaches.base": ("Approach",),
+    "stages.base": ("Stage",),
+    "networks.network": ("Network", "Output", "build_backbone"),
+    "networks.backbone": ("Backbone",),
+    "networks.heads": ("LinearHead", "CosineHead"),
+    "training.task": ("Task",),
+    "training.images": ("Images",),
+    "training.phase": ("Phase",),
+    "training.objective": ("Objective",),
+    "training.feeds": ("Batch", "Feed", "FeedWrapper", "ImageFeed", "EncodedFeed"),
+    "training.samplers": ("shuffled", "class_balanced"),
+    "training.optimisers": ("Group", "Sgd", "Adam", "Steps", "Cosine"),
+    "training.features": ("extract_features", "class_means"),
 }
+_PUBLIC = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = list(_PUBLIC)
 
 

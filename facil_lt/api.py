@@ -3,32 +3,29 @@
 import dataclasses
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from facil_lt.errors import FacilError
-from facil_lt.plan import Workspace, make_plan
-from facil_lt.records import RECORD_NAME, Record, read_record
+import pandas as pd
 
-if TYPE_CHECKING:
-    import pandas as pd
+from facil_lt.core.errors import FacilError
+from facil_lt.core.records import RECORD_NAME, Record, read_record
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.experiment import run_plan
+from facil_lt.runner.plan import make_plan
 
 _FINAL_SCORES = ("accuracy", "balanced_accuracy", "few_shot_accuracy", "forgetting")
 
 
 def run(*, force: bool = False, **options: Any) -> Record:
     """Do what `facil-lt train` does, and return the record. Keywords are its flags, with underscores."""
-    from facil_lt.experiment import run_plan
-
     places = {field.name: options.pop(field.name) for field in dataclasses.fields(Workspace) if field.name in options}
     places |= {name: Path(places[name]).expanduser() for name in ("results", "data_dir") if name in places}
     places["device"] = str(places.get("device", "auto"))
     return run_plan(make_plan(options, Workspace(**places)), force=force)
 
 
-def load_results(folder: str | Path = "results/runs") -> "pd.DataFrame":
+def load_results(folder: str | Path = "results/runs") -> pd.DataFrame:
     """One row for each record under a folder: its settings, then its other fields. A damaged one is warned of."""
-    import pandas as pd
-
     if not Path(folder).is_dir():
         raise FacilError(f"{folder} is not a folder.")
     rows = []

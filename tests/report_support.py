@@ -8,17 +8,18 @@ import json
 
 import numpy as np
 
+from facil_lt.config.setup import resolve
+from facil_lt.core.records import FORMAT_VERSION, RECORD_NAME, to_json
 from facil_lt.data.dataset import Dataset, Split
 from facil_lt.data.scenario import build_scenario
-from facil_lt.evaluation.metrics import Hits, summarise
-from facil_lt.records import FORMAT_VERSION, RECORD_NAME, to_json
 from facil_lt.report.comparison import comparisons
 from facil_lt.report.formats import to_csv
 from facil_lt.report.paper_tables import paper_tables
 from facil_lt.report.runs import Runs
-from facil_lt.settings import resolve
+from facil_lt.runner.metrics import Hits, summarise
 
 TEST_IMAGES = 100
+PHASE = {"task": 0, "name": "stage 1", "main": True, "epochs": 1, "images": 1, "seconds": 90.0, "cpu_seconds": 90.0}
 
 
 def invented(per_class=None, classes=None, **given):
@@ -39,7 +40,7 @@ def invented(per_class=None, classes=None, **given):
         scores |= dict.fromkeys(("task_agnostic_matrix", "task_aware_matrix"), hits.per_task(sizes[: task + 1]))
         scores |= dict.fromkeys(("per_class_accuracy", "per_class_accuracy_before_stage2"), hits.per_class())
         scores |= {"ncm_accuracy": 0.9 * hits.overall(), "lws_multipliers": random.uniform(0.5, 1.5, seen).tolist()}
-        history.append(scores)
+        history.append(scores | hits.by_shots(counts) | {"validation_accuracy": None, "exemplars_stored": 20 * seen})
     new = list(range(sizes[0], sum(sizes[:2])))
     plane = {f"classifiers_{when}": random.normal(0, 0.3, (len(new), 2)).tolist() for when in ("before", "after")}
     plane |= {"classes": new, "labels": new, "features": random.normal(0, 0.3, (len(new), 2)).tolist()}
@@ -56,7 +57,7 @@ def invented(per_class=None, classes=None, **given):
         "hardware": "Invented",
         "seconds": 1.0,
         "seconds_unshared": 90.0,
-        "phases": [{"seconds": 90.0, "cpu_seconds": round(random.uniform(1, 9) * settings.epochs, 1)}],
+        "phases": [PHASE | {"cpu_seconds": round(random.uniform(1, 9) * settings.epochs, 1)}],
         "projection": plane,
         "head_weight_norms": random.uniform(0.5, 1.5, sum(sizes)).tolist(),
         "head_biases": None,

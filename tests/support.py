@@ -1,22 +1,24 @@
 """Helpers that several test files use."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from facil_lt.errors import Stopped
-from facil_lt.experiment import Experiment, run_plan
-from facil_lt.learner import Learner
+from facil_lt.config.setup import resolve
+from facil_lt.core.errors import Stopped
+from facil_lt.core.workspace import Workspace
 from facil_lt.networks.network import Output
-from facil_lt.plan import Workspace, make_plan
-from facil_lt.settings import resolve
+from facil_lt.runner.experiment import Experiment, run_plan
+from facil_lt.runner.learner import Learner
+from facil_lt.runner.plan import make_plan
 from facil_lt.training.observer import Observer
 
 QUICK = {"dataset": "digits", "epochs": 2, "tasks": 2, "rho": 0.1, "precision": "fp32"}
 VECTORS = {
-    case["name"]: case for case in json.loads((Path(__file__).parent / "data/vectors.json").read_text())["cases"]
+    case["name"]: case for case in json.loads((Path(__file__).parent / "fixtures/vectors.json").read_text())["cases"]
 }
 TIMING = ("seconds", "seconds_unshared", "resumed_from", "phases")
 
@@ -58,11 +60,10 @@ class StopEvery(Observer):
 
 def trained_with_interruptions(plan, every):
     """As `trained`, but stopped and started afresh after each `every` steps."""
-    while True:
-        try:
+    for _ in range(100):
+        with suppress(Stopped):
             return trained(plan, StopEvery(every))
-        except Stopped:
-            pass
+    raise AssertionError("the run makes no progress")
 
 
 def vector(name):

@@ -4,8 +4,9 @@ import json
 
 from support import QUICK, outcome
 
-from facil_lt.experiment import run_plan
-from facil_lt.plan import Workspace, make_plan
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.experiment import run_plan
+from facil_lt.runner.plan import make_plan
 
 QUICK_FLAGS = [text for name, value in QUICK.items() for text in (f"--{name}", str(value))] + ["--device", "cpu"]
 

@@ -1,49 +1,44 @@
 """The base class of every approach. An approach describes its training; the shared loop runs it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from facil_lt.data.images import Images
+from facil_lt.core.method import Method
+from facil_lt.core.settings import Settings
 from facil_lt.data.transforms import Transform, training_transform
 from facil_lt.networks.heads import LinearHead
 from facil_lt.networks.network import Network, Output, build_backbone
-from facil_lt.settings import Settings
-from facil_lt.task import Task
 from facil_lt.training.feeds import ImageFeed
+from facil_lt.training.images import Images
 from facil_lt.training.objective import Objective, cross_entropy
-from facil_lt.training.optimisers import Schedule, Sgd, Steps
+from facil_lt.training.optimisers import RULES, Cosine, Group, Optimiser, Scaled, Schedule, Sgd, Steps
 from facil_lt.training.phase import Phase
 from facil_lt.training.samplers import Sampler, shuffled
+from facil_lt.training.task import Task
 
 
-class Approach(nn.Module):
+class Approach(Method):
     """Cross-entropy on the new images and the exemplars, unless a hook says otherwise.
 
     Whatever must outlast a task belongs in buffers or submodules, which checkpoints and saved models hold.
     """
 
-    defaults: dict[str, Any] = {}
-    """This approach's defaults for shared settings."""
-    fixed: dict[str, Any] = {}
-    """Shared settings that have no other meaningful value."""
     presets: dict[str, dict[str, Any]] = {}
     """Further defaults for training from scratch, chosen by an option named `preset`."""
-    trains_only_base = False
-    freezes_pretrained = False
-    """Whether nothing is trained when the backbone is pretrained."""
-    trains_only_own_resnets = False
-    needs_exemplars = False
     keeps_all_images = False
     distills_mixed = False
-    """Whether distillation also covers the mixed images that GVAlign adds to a batch."""
+    """Whether distillation also covers the mixed images that a second stage adds to a batch."""
     isolates_heads = False
     """Whether, without exemplars, only the newest head is trained and enters the loss on the labels, as in FACIL."""
     separates_new_classes = False
     """Whether new classes are always learned against one another alone, exemplars or not."""
+
+    skips_tiny_tasks = False
+    """Whether its authors leave the smallest steps to a second stage that can learn them alone."""
 
     tradeoff = ""
     """The setting that weighs old classes against new ones, which `--search-tasks` tunes."""
@@ -52,13 +47,27 @@ class Approach(nn.Module):
     """Unit-length mean features, brought up to date when exemplars are chosen."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.settings, self.values = settings, settings.values
+        super().__init__(settings)
         self.classes_per_task: list[int] = []
         self.train_transform = training_transform(settings.augment, settings.image_size)
         self.test_transform = Transform(settings.image_size)
         self.network = self.build()
         self.register_buffer("class_means", torch.empty(0))
+
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that depend on what the user gave, which always includes `dataset`, `stage2` and `pretrained`."""
+        return {}
+
+    @classmethod
+    def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:
+        """For plans and estimates: 0 if the task trains nothing. `images` includes the exemplars."""
+        return settings.epochs
+
+    @classmethod
+    def restores_accidents(cls, settings: Settings) -> bool:
+        """Whether `--as-published` changes this run."""
+        return False
 
     @property
     def old_classes(self) -> int:
@@ -105,15 +114,22 @@ class Approach(nn.Module):
         return Objective(self.supervised_loss, self.distillation_loss, teacher, self.distills_mixed)
 
     def trainable(self) -> Iterable[nn.Parameter]:
-        return [*self.network.backbone.parameters(), *self.trainable_head()]
+        """The backbone, the head and whatever the approach has added, less weights with `requires_grad` off."""
+        backbone = (weight for weight in self.network.backbone.parameters() if weight.requires_grad)
+        return [*backbone, *self.trainable_head(), *self.added_parameters()]
+
+    def added_parameters(self) -> list[nn.Parameter]:
+        """The weights outside the backbone and the head."""
+        usual = {*self.network.backbone.parameters(), *self.network.head.parameters()}
+        return [weight for weight in self.parameters() if weight.requires_grad and weight not in usual]
 
     def trainable_head(self) -> Iterable[nn.Parameter]:
         head = self.network.head
         return head.newest_parameters() if self.newest_head_only else head.parameters()
 
     def main_phase(self, task: Task, teacher: Network | None) -> Phase:
-        optimiser, objective = self.sgd(self.trainable(), self.schedule()), self.objective(task, teacher)
-        return Phase("stage 1", self.network, self.feed(task.images), objective, [optimiser], self.settings.epochs)
+        optimisers, objective = self.optimisers(self.trainable()), self.objective(task, teacher)
+        return Phase("stage 1", self.network, self.feed(task.images), objective, optimisers, self.settings.epochs)
 
     def phases(self, task: Task, teacher: Network | None) -> Iterator[Phase]:
         """The task's training; each phase is trained before the next is asked for. The base task has no teacher."""
@@ -132,8 +148,25 @@ class Approach(nn.Module):
     def feed(self, images: Images, sampler: Sampler = shuffled) -> ImageFeed:
         return ImageFeed(images, self.train_transform, self.settings.batch_size, sampler)
 
-    def schedule(self) -> Steps:
-        return Steps(self.settings.lr, self.settings.milestones, self.settings.lr_factor)
+    def schedule(self) -> Schedule:
+        settings = self.settings
+        if settings.schedule == "cosine":
+            return Cosine(settings.lr, settings.epochs)
+        return Steps(settings.lr, settings.milestones, settings.lr_factor)
+
+    def parameter_groups(self) -> list[Group]:
+        """Weights with a rate or a decay of their own. They count only where a phase trains them."""
+        return []
+
+    def optimisers(self, weights: Iterable[Tensor], schedule: Schedule | None = None) -> list[Optimiser]:
+        """By `--optimizer`: one for each parameter group, and one for the other weights."""
+        settings, schedule, rest = self.settings, schedule or self.schedule(), dict.fromkeys(weights)
+        rule, optimisers = RULES[settings.optimizer], []
+        for group in [*self.parameter_groups(), Group(list(rest))]:
+            if members := [weight for weight in group.parameters if rest.pop(weight, True) is None]:
+                decay = settings.weight_decay if group.weight_decay is None else group.weight_decay
+                optimisers.append(rule(members, Scaled(schedule, group.lr_factor), settings.momentum, decay))
+        return optimisers
 
     def sgd(self, parameters: Iterable[Tensor], schedule: Schedule) -> Sgd:
         return Sgd(parameters, schedule, self.settings.momentum, self.settings.weight_decay)

@@ -9,17 +9,38 @@ from torch import Tensor
 
 from facil_lt.approaches.shared.balanced import BalancedFeatureFeed
 from facil_lt.approaches.shared.class_share import WeighsByClassShare
-from facil_lt.data.images import Images
-from facil_lt.networks.heads import CorrectedHead, LinearHead
+from facil_lt.core.options import Option
+from facil_lt.networks.heads import LinearHead
 from facil_lt.networks.network import Network, Output
-from facil_lt.options import Option
-from facil_lt.task import Task
 from facil_lt.training.features import extract_features
+from facil_lt.training.images import Images
 from facil_lt.training.objective import Objective
 from facil_lt.training.optimisers import Cosine, Sgd
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
 
 SHIFT_DECAY = 0.1
+
+
+class CorrectedHead(LinearHead):
+    """Takes over a linear head, and gives each logit a scale and a shift that training leaves alone."""
+
+    scales: Tensor
+    shifts: Tensor
+
+    def __init__(self, head: LinearHead) -> None:
+        super().__init__(head.width)
+        self.weights, self.biases = head.weights, head.biases
+        self.register_buffer("scales", torch.ones(len(head.class_vectors())))
+        self.register_buffer("shifts", torch.zeros_like(self.scales))
+
+    def add_classes(self, count: int) -> None:
+        super().add_classes(count)
+        self.scales, self.shifts = F.pad(self.scales, (0, count), value=1.0), F.pad(self.shifts, (0, count))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        logits = super().forward(features)[0] * self.scales + self.shifts
+        return logits, logits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +62,8 @@ class Bic(WeighsByClassShare):
 
     The correction is part of the head, so teachers and second stages see the corrected logits.
     """
+
+    label = "BiC"
 
     bic_lambda = Option(1.0, "Factor on the distillation, whose weight is the old classes' share.", at_least=0)
     bic_temperature = Option(2.0, "Softmax temperature of the distillation.", above=0)
@@ -85,7 +108,7 @@ class Bic(WeighsByClassShare):
         feed = BalancedFeatureFeed(features[None], held.labels, len(held))
         loss = BiasLoss(features.new_ones(()), features.new_zeros(()), self.old_classes)
         optimiser = Sgd([loss.scale, loss.shift], Cosine(self.bic_lr, self.bic_steps), self.settings.momentum, 0.0)
-        yield Phase("bias correction", network, feed, Objective(loss), [optimiser], self.bic_steps)
+        yield Phase("bias correction", network, feed, Objective(loss), [optimiser], self.bic_steps, main=False)
         assert isinstance(network.head, CorrectedHead)
         network.head.scales[self.old_classes :] = loss.scale.detach()
         network.head.shifts[self.old_classes :] = loss.shift.detach()

@@ -7,13 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.options import Option
+from facil_lt.core.settings import Settings
 from facil_lt.networks.heads import LinearHead
 from facil_lt.networks.network import Network
-from facil_lt.options import Option
-from facil_lt.settings import Settings
-from facil_lt.task import Task
 from facil_lt.training.feeds import Batch
 from facil_lt.training.objective import Objective
+from facil_lt.training.task import Task
 
 TINY = 1e-12
 
@@ -48,6 +48,7 @@ class ReweightingObjective(Objective):
         self.head, self.distil, self.attenuation = head, distil, attenuation
         self.log_prior, self.accumulated = (counts.clamp(min=1) / counts.sum()).log(), torch.zeros_like(counts)
         self.sizes = [len(block) for block in head.weights]
+        self._stand_in: list[Tensor] = []
 
     def forward(self, network: Network, batch: Batch) -> Tensor:
         output, clean = network(batch.inputs), len(batch.labels)
@@ -81,6 +82,7 @@ class ReweightingObjective(Objective):
         gradients = rows * weights[:, None], biases * weights
         if self.teacher is not None:
             distilled: list[Any] = [part.grad for part in self._stand_in]
+            self._stand_in = []
             balance = gradients[0].norm() / distilled[0].norm().clamp(min=TINY)
             for gradient, extra in zip(gradients, distilled, strict=True):
                 gradient[: len(extra)] += balance * extra
@@ -90,6 +92,8 @@ class ReweightingObjective(Objective):
 
 class Dgr(Approach):
     """Decoupled Gradient Reweighting (He 2024): balances the head's gradients within and between tasks."""
+
+    label = "DGR"
 
     dgr_lambda = Option(0.7, "Weight of the distillation, before the image-count factor.", at_least=0)
     dgr_gamma = Option(1.0, "How fast the new classes' gradients are damped as old images outnumber them.", at_least=0)

@@ -5,15 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from facil_lt.approaches.base import Approach
-from facil_lt.errors import FacilError
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import Option
+from facil_lt.core.seeds import derive_seed
+from facil_lt.core.settings import Settings
 from facil_lt.networks.network import Network
-from facil_lt.options import Option
-from facil_lt.seeds import derive_seed
-from facil_lt.settings import Settings
-from facil_lt.task import Task
 from facil_lt.training.feeds import Batch
 from facil_lt.training.objective import Objective
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
 
 
 class DoubleDistillation(Objective):
@@ -35,17 +35,19 @@ class Dmc(Approach):
     It replays nothing: exemplars serve only a second stage and the nearest-mean accuracy.
     """
 
+    label = "DMC"
+
     aux_dataset = Option("", "Unlabelled images for the consolidation, of other classes than those being learned.")
     dmc_from_scratch = Option(True, "Start the specialist and the merged network afresh, not from the old network.")
 
     separates_new_classes = True
 
-    def __init__(self, settings: Settings) -> None:
+    @classmethod
+    def check_settings(cls, settings: Settings) -> None:
         if not settings.values["aux_dataset"]:
             raise FacilError("dmc needs --aux-dataset: unlabelled images of other classes than those being learned.")
         if settings.freeze_batchnorm and settings.values["dmc_from_scratch"]:
             raise FacilError("--freeze-batchnorm needs --no-dmc-from-scratch: a fresh network has no statistics.")
-        super().__init__(settings)
 
     def specialist(self, task: Task) -> Network:
         """Starts where the merged network does. Its old classes' logits stay at zero."""
@@ -67,9 +69,9 @@ class Dmc(Approach):
         assert task.auxiliary is not None
         specialist, epochs = self.specialist(task), self.settings.epochs
         weights = [*specialist.backbone.parameters(), *specialist.head.newest_parameters()]
-        objective, optimiser = Objective(self.newest_head_loss), self.sgd(weights, self.schedule())
-        yield Phase("stage 1", specialist, self.feed(task.new), objective, [optimiser], epochs)
+        objective = Objective(self.newest_head_loss)
+        yield Phase("stage 1", specialist, self.feed(task.new), objective, self.optimisers(weights), epochs)
 
         objective = DoubleDistillation(teacher, specialist.frozen())
-        optimiser = self.sgd(self.trainable(), self.schedule())
-        yield Phase("consolidation", self.network, self.feed(task.auxiliary), objective, [optimiser], epochs)
+        feed, optimisers = self.feed(task.auxiliary), self.optimisers(self.trainable())
+        yield Phase("consolidation", self.network, feed, objective, optimisers, epochs, main=False)

@@ -1,8 +1,8 @@
 from torch import Tensor
 
 from facil_lt.approaches.shared.importance import Regulariser
-from facil_lt.options import Option
-from facil_lt.task import Task
+from facil_lt.core.options import Option
+from facil_lt.training.task import Task
 
 
 class Ewc(Regulariser):
@@ -10,6 +10,8 @@ class Ewc(Regulariser):
 
     As in FACIL, one running Fisher estimate and one anchor serve for all earlier tasks.
     """
+
+    label = "EWC"
 
     ewc_lambda = Option(5000.0, "Weight of the penalty.", at_least=0)
     ewc_alpha = Option(0.5, "Share of the earlier importance that each task keeps.", at_least=0, below=1)

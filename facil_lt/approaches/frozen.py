@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.settings import Settings
 from facil_lt.networks.heads import CosineHead
 from facil_lt.networks.network import Network, build_backbone
-from facil_lt.settings import Settings
-from facil_lt.task import Task
-from facil_lt.training.features import class_means, extract_features, training_backbone
+from facil_lt.training.features import class_means, extract_features
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
 
 
 class Frozen(Approach):
@@ -18,24 +18,32 @@ class Frozen(Approach):
     The head holds each class's mean feature (Qi 2018), so `--stage2 none` is nearest class mean.
     """
 
+    label = "Frozen"
+
     defaults = {"stage2": "lda"}
     fixed = {"warmup_epochs": 0, "search_tasks": 0, "skip_tiny_tasks": 0}
-    trains_only_base = True
-    freezes_pretrained = True
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.network.backbone.is_constant = True
+    @classmethod
+    def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:
+        return 0 if task or settings.pretrained else settings.epochs
+
+    @classmethod
+    def unused_settings(cls, settings: Settings) -> dict[str, str]:
+        of_training = ("lr", "milestones", "schedule", "optimizer") if settings.pretrained else ()
+        return dict.fromkeys(of_training, f"{settings.approach} does not train a pretrained network")
+
+    @classmethod
+    def restores_accidents(cls, settings: Settings) -> bool:
+        return settings.network == "resnet18"
 
     def build(self) -> Network:
-        backbone = build_backbone(self.settings, "lucir")
+        backbone = build_backbone(self.settings, "signed-features")
         return Network(backbone, CosineHead(backbone.width), self.settings)
 
     def phases(self, task: Task, teacher: Network | None) -> Iterator[Phase]:
         network = self.network
         if teacher is None and not self.settings.pretrained:
-            with training_backbone(network.backbone):
-                yield from super().phases(task, teacher)
+            yield from super().phases(task, teacher)
         features = extract_features(network, task.new, self.test_transform)
         means = class_means(features, task.new.label_tensor() - self.old_classes, self.new_classes)
         with torch.no_grad():

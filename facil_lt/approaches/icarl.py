@@ -2,8 +2,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.options import Option
 from facil_lt.networks.network import Output
-from facil_lt.options import Option
 
 
 class Icarl(Approach):
@@ -12,6 +12,8 @@ class Icarl(Approach):
     As in FACIL, the labels are learned by softmax cross-entropy. A second stage trains the head, so with one the head
     predicts, and the nearest mean is recorded beside it.
     """
+
+    label = "iCaRL"
 
     icarl_lambda = Option(1.0, "Weight of the distillation.", at_least=0)
 

@@ -5,15 +5,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.seeds import derive_seed
+from facil_lt.core.settings import Settings
 from facil_lt.networks.network import Output
-from facil_lt.seeds import derive_seed
-from facil_lt.settings import Settings
-from facil_lt.task import Task
 from facil_lt.training.features import extract_features
+from facil_lt.training.task import Task
 
 
 class Il2m(Approach):
     """IL2M (Belouadah and Popescu 2019): fine-tuning, with old logits rectified by their remembered statistics."""
+
+    label = "IL2M"
 
     needs_exemplars = True
 

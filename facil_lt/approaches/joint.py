@@ -7,5 +7,8 @@ class Joint(Approach):
     It follows the shared schedule. The authors' own never lowers the rate within 160 epochs.
     """
 
+    label = "Joint"
+    colour = "#333333"
+
     keeps_all_images = True
     fixed = {"exemplars": 0, "memory": 0}

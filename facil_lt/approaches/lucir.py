@@ -5,9 +5,11 @@ from torch import Tensor, nn
 
 from facil_lt.approaches.base import Approach
 from facil_lt.approaches.shared.losses import cosine_distance, masked_mean
+from facil_lt.core.options import Option
+from facil_lt.core.settings import Settings
+from facil_lt.data.catalog import IMAGENET_SIZED
 from facil_lt.networks.heads import CosineHead
 from facil_lt.networks.network import Network, Output, build_backbone
-from facil_lt.options import Option
 from facil_lt.training.objective import cross_entropy
 
 
@@ -17,15 +19,25 @@ class Lucir(Approach):
     As in Liu 2022's code, new class weights start at random and there is no balanced fine-tuning.
     """
 
+    label = "LUCIR"
+    colour = "#56B4E9"
+    aliases = ("ucir",)
+
     lucir_lambda = Option(5.0, "Weight of the feature distillation, before the class-count factor.", at_least=0)
     lucir_ranking_weight = Option(1.0, "Weight of the margin ranking.", at_least=0)
     lucir_margin = Option(0.5, "Margin between an old class and the new ones.", at_least=0)
     lucir_negatives = Option(2, "New classes that each old image is ranked against.", at_least=1)
 
+    dataset_defaults = {name: {"lucir_lambda": 10.0} for name in IMAGENET_SIZED}
+    skips_tiny_tasks = True
     tradeoff = "lucir_lambda"
 
+    @classmethod
+    def restores_accidents(cls, settings: Settings) -> bool:
+        return settings.network == "resnet18"
+
     def build(self) -> Network:
-        backbone = build_backbone(self.settings, "lucir")
+        backbone = build_backbone(self.settings, "signed-features")
         return Network(backbone, CosineHead(backbone.width), self.settings)
 
     def trainable_head(self) -> Iterable[nn.Parameter]:

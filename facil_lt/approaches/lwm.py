@@ -6,11 +6,11 @@ from torch import Tensor
 
 from facil_lt.approaches.base import Approach
 from facil_lt.approaches.shared.losses import soft_cross_entropy
-from facil_lt.errors import FacilError
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import Option
 from facil_lt.networks.network import Network, Output
-from facil_lt.options import Option
-from facil_lt.task import Task
 from facil_lt.training.objective import Objective
+from facil_lt.training.task import Task
 
 SHORTEST_MAP = 1e-2
 """Shorter attention maps are not stretched to unit length, which would make their gradient explode."""
@@ -28,6 +28,8 @@ class Lwm(Approach):
     The attention term is the paper's. FACIL computes it without a gradient, so that there it changes nothing.
     """
 
+    label = "LwM"
+
     lwm_beta = Option(1.0, "Weight of the distillation of probabilities.", at_least=0)
     lwm_gamma = Option(1.0, "Weight of the distillation of attention.", at_least=0)
     lwm_temperature = Option(2.0, "Softmax temperature of the distillation.", above=0)
@@ -38,7 +40,7 @@ class Lwm(Approach):
     @torch.no_grad()
     def build(self) -> Network:
         network, size = super().build(), self.settings.image_size
-        features, maps = network.frozen().backbone(torch.linspace(-1, 1, 3 * size**2).view(1, 3, size, size))
+        features, maps, *_ = network.frozen().backbone(torch.linspace(-1, 1, 3 * size**2).view(1, 3, size, size))
         spatial = bool(maps) and maps[-1].ndim == 4 and maps[-1].shape[:2] == features.shape
         if not (spatial and maps[-1][0, 0].numel() > 1 and torch.allclose(maps[-1].mean((2, 3)), features, atol=1e-4)):
             raise FacilError(

@@ -1,8 +1,8 @@
 from torch import Tensor
 
 from facil_lt.approaches.shared.importance import Regulariser
-from facil_lt.options import Option
-from facil_lt.task import Task
+from facil_lt.core.options import Option
+from facil_lt.training.task import Task
 
 
 def output_length(logits: Tensor, labels: Tensor) -> Tensor:
@@ -14,6 +14,8 @@ class Mas(Regulariser):
 
     As in FACIL, the length is not squared and the penalty is halved.
     """
+
+    label = "MAS"
 
     mas_lambda = Option(1.0, "Weight of the penalty.", at_least=0)
     mas_alpha = Option(0.5, "Share of the earlier importance that each task keeps.", at_least=0, below=1)

@@ -1,12 +1,14 @@
 from torch import Tensor
 
 from facil_lt.approaches.shared.importance import PathRegulariser
-from facil_lt.options import Option
-from facil_lt.task import Task
+from facil_lt.core.options import Option
+from facil_lt.training.task import Task
 
 
 class Pathint(PathRegulariser):
     """Path Integral, or Synaptic Intelligence (Zenke 2017): holds in place the weights that lowered the loss."""
+
+    label = "PathInt"
 
     pathint_lambda = Option(0.1, "Weight of the penalty.", at_least=0)
     pathint_damping = Option(0.1, "Added to a weight's squared travel, which divides its importance.", above=0)

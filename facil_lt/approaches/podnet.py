@@ -8,15 +8,37 @@ from torch import Tensor, nn
 from facil_lt.approaches.base import Approach
 from facil_lt.approaches.shared.balanced import balanced_subset
 from facil_lt.approaches.shared.losses import cosine_distance
-from facil_lt.errors import FacilError
-from facil_lt.networks.heads import ProxyHead
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import Option
+from facil_lt.core.settings import Settings
+from facil_lt.networks.heads import CosineHead
 from facil_lt.networks.network import Network, Output, build_backbone
-from facil_lt.options import Option
-from facil_lt.task import Task
 from facil_lt.training.feeds import EncodedFeed
 from facil_lt.training.objective import Objective, SupervisedLoss, cross_entropy
 from facil_lt.training.optimisers import Steps
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
+
+
+class ProxyHead(CosineHead):
+    """Douillard 2020's local similarity classifier: a softmax-weighted mean of cosines to several proxies a class."""
+
+    def __init__(self, width: int, proxies: int) -> None:
+        super().__init__(width)
+        self.proxies = proxies
+
+    def add_classes(self, count: int) -> None:
+        self.weights.append(self._initial(count, self.proxies, self.width))
+
+    def _unit_proxies(self) -> Tensor:
+        return F.normalize(torch.cat(list(self.weights)), dim=2)
+
+    def class_vectors(self) -> Tensor:
+        return self._unit_proxies().mean(1)
+
+    def similarities(self, unit_features: Tensor) -> Tensor:
+        cosines = torch.einsum("nd,ckd->nkc", unit_features, self._unit_proxies())
+        return (cosines.softmax(1) * cosines).sum(1)
 
 
 def pooled_outputs(maps: Tensor) -> Tensor:
@@ -46,6 +68,9 @@ class Podnet(Approach):
     As in Liu 2022's code, there is no imprinting, and by default no NCA loss or fine-tuning either.
     """
 
+    label = "PODNet"
+    colour = "#E69F00"
+
     podnet_flat_weight = Option(1.0, "Weight of the final-feature distillation.", at_least=0)
     podnet_spatial_weight = Option(3.0, "Weight of the pooled-map distillation.", at_least=0)
     podnet_proxies = Option(10, "Proxies a class.", at_least=1, at_most=1000)
@@ -56,10 +81,13 @@ class Podnet(Approach):
     distills_mixed = True
     tradeoff = "podnet_spatial_weight"
 
-    def build(self) -> Network:
-        if self.podnet_finetune_epochs and not self.settings.keeps_exemplars:
+    @classmethod
+    def check_settings(cls, settings: Settings) -> None:
+        if settings.values["podnet_finetune_epochs"] and not settings.keeps_exemplars:
             raise FacilError("--podnet-finetune-epochs needs images of old classes: give --exemplars or --memory.")
-        backbone = build_backbone(self.settings, "podnet")
+
+    def build(self) -> Network:
+        backbone = build_backbone(self.settings, "signed-maps")
         return Network(backbone, ProxyHead(backbone.width, self.podnet_proxies), self.settings)
 
     def trainable_head(self) -> Iterable[nn.Parameter]:
@@ -81,7 +109,7 @@ class Podnet(Approach):
             network, epochs = self.network, self.podnet_finetune_epochs
             feed = EncodedFeed(self.feed(balanced_subset(task)), network)
             optimiser = self.sgd(network.head.weights, Steps(self.podnet_finetune_lr))
-            yield Phase("fine-tuning", network, feed, Objective(self.label_loss), [optimiser], epochs)
+            yield Phase("fine-tuning", network, feed, Objective(self.label_loss), [optimiser], epochs, main=False)
 
     def distillation_loss(self, output: Output, teacher: Output) -> Tensor:
         flat = self.podnet_flat_weight * cosine_distance(output.features, teacher.features)

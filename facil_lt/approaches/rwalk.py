@@ -2,10 +2,10 @@ import torch
 from torch import Tensor
 
 from facil_lt.approaches.shared.importance import PathRegulariser
-from facil_lt.options import Option
-from facil_lt.seeds import derive_seed
-from facil_lt.settings import Settings
-from facil_lt.task import Task
+from facil_lt.core.options import Option
+from facil_lt.core.seeds import derive_seed
+from facil_lt.core.settings import Settings
+from facil_lt.training.task import Task
 
 
 class Rwalk(PathRegulariser):
@@ -13,6 +13,8 @@ class Rwalk(PathRegulariser):
 
     As in FACIL, both are brought up to date once a task, and neither is normalised.
     """
+
+    label = "RWalk"
 
     rwalk_lambda = Option(1.0, "Weight of the penalty.", at_least=0)
     rwalk_alpha = Option(0.5, "Share of the earlier Fisher information that each task keeps.", at_least=0, below=1)

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from facil_lt.approaches.base import Approach
 from facil_lt.approaches.shared.losses import masked_mean
+from facil_lt.core.options import Option
 from facil_lt.networks.network import Network, Output
-from facil_lt.options import Option
-from facil_lt.task import Task
 from facil_lt.training.phase import Phase
 from facil_lt.training.samplers import with_replay
+from facil_lt.training.task import Task
 
 
 class Ssil(Approach):
     """SS-IL (Ahn 2021): separate softmaxes for old and new classes, and distillation within each old task."""
+
+    label = "SS-IL"
 
     ssil_lambda = Option(1.0, "Weight of the distillation.", at_least=0)
     ssil_temperature = Option(2.0, "Softmax temperature of the distillation.", above=0)

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from facil_lt.approaches.shared.class_share import WeighsByClassShare
+from facil_lt.core.options import Option
 from facil_lt.networks.network import Network, Output
-from facil_lt.options import Option
-from facil_lt.task import Task
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
 
 
 class Wa(WeighsByClassShare):
@@ -15,6 +15,8 @@ class Wa(WeighsByClassShare):
 
     As in PyCIL, the head has biases and its weights are not clipped at zero.
     """
+
+    label = "WA"
 
     wa_lambda = Option(1.0, "Factor on the distillation, whose weight is the old classes' share.", at_least=0)
     wa_temperature = Option(2.0, "Softmax temperature of the distillation.", above=0)

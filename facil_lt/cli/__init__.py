@@ -1,4 +1,4 @@
-"""The `facil-lt` command. Commands import torch only once they run, so that help is quick."""
+"""The `facil-lt` command. A command's module, and with it torch, is imported only once it is named."""
 
 import importlib
 import sys
@@ -6,9 +6,18 @@ from typing import Any
 
 import click
 
-from facil_lt.errors import FacilError
+from facil_lt.core.errors import FacilError
 
-COMMANDS = ("train", "sweep", "status", "report", "data", "predict", "learn", "list")
+COMMANDS = {
+    "train": "Train one run and write its record.",
+    "sweep": "Train many runs, here or on Slurm.",
+    "status": "Show which runs are running, queued, stopped or failed.",
+    "report": "Write tables, figures and one HTML page from the run records.",
+    "data": "Show a dataset's classes, counts and tasks, and list its problems.",
+    "predict": "Name the likeliest classes of images.",
+    "learn": "Add to a finished run's model.",
+    "list": "Name the approaches, second stages, datasets and networks.",
+}
 
 
 class Commands(click.Group):
@@ -16,6 +25,10 @@ class Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"facil_lt.cli.{cmd_name}").command if cmd_name in COMMANDS else None

@@ -3,11 +3,14 @@ from typing import Any
 
 import click
 
+from facil_lt.cli import data_overview as overview
+from facil_lt.cli.display import describe_split, plain_console, show_remarks
 from facil_lt.cli.flags import FOLDER, SettingFlag
-from facil_lt.errors import FacilError
-from facil_lt.options import options_of
-from facil_lt.plan import Workspace, make_plan
-from facil_lt.settings import Settings
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import options_of
+from facil_lt.core.settings import Settings
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.plan import make_plan
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 SETTINGS = (
@@ -27,9 +30,6 @@ def command(dataset: str, plot: Path | None, export: Path | None, data_dir: Path
     DATASET is a path or a built-in name. Every image is read, as `train` would read it. The exit status is 1 if there
     are problems. The defaults shown are cifar100's: own data keeps its counts, and its tasks follow its class count.
     """
-    from facil_lt.cli.display import describe_split, plain_console, show_remarks
-    from facil_lt.data import overview
-
     if export and export.exists():
         raise FacilError(f"--export {export} exists already. Give a new name, or delete it first.")
     given = {name: value for name, value in flags.items() if value is not None}

@@ -2,20 +2,18 @@
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from facil_lt.options import spell
-from facil_lt.plan import Plan
-from facil_lt.published import paper_cells
-from facil_lt.records import RECORD_NAME, Record
-from facil_lt.text import task_sizes
-
-if TYPE_CHECKING:
-    from facil_lt.data.dataset import Dataset
+from facil_lt.config.identity import departures, matching_preset
+from facil_lt.core.options import spell
+from facil_lt.core.records import RECORD_NAME, Record
+from facil_lt.core.text import task_sizes
+from facil_lt.data.dataset import Dataset
+from facil_lt.papers.published import paper_cells
+from facil_lt.runner.plan import Plan
 
 PAPERS = {"liu2022": "Liu 2022", "kalla2024": "Kalla 2024"}
 
@@ -26,7 +24,7 @@ def plain_console(stderr: bool = False) -> Console:
 
 
 def describe_split(classes_per_task: list[int]) -> str:
-    uneven = "; the classes do not divide evenly, so the steps are uneven" * (len(set(classes_per_task[1:])) > 1)
+    uneven = "; the steps are uneven" if len(set(classes_per_task[1:])) > 1 else ""
     return f"{task_sizes(classes_per_task)} classes, {len(classes_per_task)} evaluations{uneven}"
 
 
@@ -37,11 +35,14 @@ def _published(cells: list[Record]) -> str:
 def show_plan(console: Console, plan: Plan) -> None:
     s, scenario = plan.settings, plan.scenario
     counts = scenario.images_per_class
-    departures = {name: value for name, value in s.departures().items() if name != "precision"}
+    preset = matching_preset(s)
+    changed = {name: value for name, value in departures(s, preset).items() if name != "precision"}
     falls = f", divided by {s.lr_factor:g} after {', '.join(map(str, s.milestones))}" if s.milestones else ""
+    falls += "" if s.schedule == "steps" else f", falling as a {s.schedule}"
+    falls += "" if s.optimizer == "sgd" else f", with {s.optimizer}"
     tail = s.lt if s.lt == "natural" else f"{s.lt}, rho {s.rho:g}"
     held = f", after a {s.holdout:.0%} hold-out" if s.holdout else ""
-    network = f"{'pretrained ' * s.pretrained}{s.network}"
+    network = f"pretrained {s.network}" if s.pretrained else s.network
     schedule = f"{s.epochs} epochs a task at rate {s.lr:g}{falls}"
     if plan.trained_tasks in ([], [0]):
         schedule = schedule.replace("a task", "of the base task") if plan.trained_tasks else "nothing is trained"
@@ -55,14 +56,14 @@ def show_plan(console: Console, plan: Plan) -> None:
         "Tasks": describe_split(scenario.classes_per_task),
         "Images": f"{', '.join(map(str, scenario.images_per_task))} a task{held}",
         "Scored on": s.score_on == "tuning" and f"{sum(map(len, scenario.test)):,} tuning images, and no test image",
-        "Memory": "every image" if s.approach_part.declared.keeps_all_images else memory,
-        "Preset": s.matching_preset(),
+        "Memory": "every image" if s.approach_part.cls.keeps_all_images else memory,
+        "Preset": preset,
         "Schedule": schedule,
         "Tiny tasks": s.skip_tiny_tasks
         and f"stage 1 is skipped at {s.skip_tiny_tasks} images a class or fewer: "
         + (f"tasks {', '.join(map(str, plan.skipped_tasks))}" if plan.skipped_tasks else "no task here"),
-        "Departures": " ".join(itertools.starmap(spell, departures.items())) or f"none from {usual}",
-        "Published": _published(paper_cells(s.values)),
+        "Departures": " ".join(itertools.starmap(spell, changed.items())) or f"none from {usual}",
+        "Published": _published(paper_cells(s)),
         "Folder": plan.folder,
     }
     for title, text in lines.items():
@@ -73,7 +74,7 @@ def show_plan(console: Console, plan: Plan) -> None:
         show_remarks(console, plan.auxiliary)
 
 
-def show_remarks(console: Console, dataset: "Dataset", problem_title: str = "Skipped") -> None:
+def show_remarks(console: Console, dataset: Dataset, problem_title: str = "Skipped") -> None:
     for title, remarks in (("Note", dataset.notes), (problem_title, dataset.skipped)):
         for remark in remarks:
             console.print(f"{title:<11}{remark}")
@@ -90,7 +91,7 @@ def show_summary(console: Console, record: Record, folder: Path) -> None:
         "Forgetting": record["forgetting"],
     }
     columns = {title: values for title, values in columns.items() if any(value is not None for value in values)}
-    on_tuning = " on tuning images" * (record["settings"].get("score_on") == "tuning")
+    on_tuning = " on tuning images" if record["settings"].get("score_on") == "tuning" else ""
     heading = f"Task-agnostic accuracy{on_tuning} over all classes seen, in percent"
     table = Table(box=box.SIMPLE_HEAD, title=heading, padding=0)
     for title in ("Task", "Classes", *columns):

@@ -9,15 +9,16 @@ from typing import Any, TypeVar
 
 import click
 
-from facil_lt import parts
-from facil_lt.errors import FacilError
-from facil_lt.options import Option, flag, options_of, spell
-from facil_lt.plan import Workspace
-from facil_lt.settings import FILE_SETTINGS, Settings
+from facil_lt.config.parts import REGISTRIES
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import Option, flag, options_of, spell
+from facil_lt.core.settings import FILE_SETTINGS, Settings
+from facil_lt.core.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-METAVARS = {"dataset": "NAME|PATH", "approach": "NAME|FILE.py"} | dict.fromkeys(FILE_SETTINGS, "PATH")
+METAVARS = {"dataset": "NAME|PATH", "approach": "NAME|FILE.py", "stage2": "NAME|FILE.py"}
+METAVARS |= dict.fromkeys(FILE_SETTINGS, "PATH")
 
 
 class SettingFlag(click.Option):
@@ -41,9 +42,9 @@ def _flags(options: Iterable[Option[Any]], section: str, existing: list[click.Pa
     return [SettingFlag(option, section) for option in options if option.name not in taken]
 
 
-def _approaches_named(arguments: list[str]) -> list[str]:
-    words = [word for argument in arguments for word in re.sub("^--approach=", "--approach\0", argument).split("\0")]
-    values = [value for name, value in itertools.pairwise(words) if name == "--approach"]
+def _named(option: str, arguments: list[str]) -> list[str]:
+    words = [word for argument in arguments for word in re.sub(f"^{option}=", f"{option}\0", argument).split("\0")]
+    values = [value for name, value in itertools.pairwise(words) if name == option]
     lists = ([value] if Path(value).is_file() else value.split(",") for value in values)
     return [name.strip() for names in lists for name in names if name.strip()]
 
@@ -54,20 +55,20 @@ class SettingsCommand(click.Command):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.params += _flags(options_of(Settings).values(), "Settings (defaults shown for cifar100)", self.params)
-        for kind, known in (("--approach", parts.approaches()), ("--stage2", parts.stages())):
-            for part in sorted(known.values(), key=lambda part: len(part.declared.__mro__)):
-                self.params += _flags(part.options.values(), f"With {kind} {part.name}", self.params)
+        for kind in REGISTRIES:
+            for part in sorted(kind.built_in.values(), key=lambda part: len(part.cls.__mro__)):
+                self.params += _flags(part.options.values(), f"With --{kind.setting} {part.name}", self.params)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A plug-in's settings become options once `--approach` has named it."""
+        """A plug-in's settings become options once `--approach` or `--stage2` has named it."""
         added = ctx.meta["plug-in flags"] = []
-        for name in _approaches_named(args):
-            part = parts.find_approach(name)
-            if part.source_digest:
-                inherited = set().union(*(known.options for known in parts.approaches().values()))
-                if taken := [p.opts[0] for p in self.params if p.name in part.options.keys() - inherited]:
+        for kind in REGISTRIES:
+            inherited = {name for known in kind.built_in.values() for name in known.options}
+            for name in _named(flag(kind.setting), args):
+                options = kind.find(name).options
+                if taken := [p.opts[0] for p in self.params if p.name in options.keys() - inherited]:
                     raise FacilError(f"{name} declares {', '.join(taken)}, which facil-lt has already: rename it.")
-                added += _flags(part.options.values(), f"With --approach {name}", self.params + added)
+                added += _flags(options.values(), f"With --{kind.setting} {name}", self.params + added)
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
@@ -109,7 +110,7 @@ def workspace_options(command: F) -> F:
             type=click.FloatRange(0),
             default=Workspace.cache_gb,
             show_default=True,
-            help="Size limit of the base tasks that runs share; 0 shares none.",
+            help="Size limit of the phases that runs share; 0 shares none.",
         ),
     ]
     for option in reversed(options):

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from facil_lt.model.extension import learn, read_summary
 from facil_lt.training.observer import LineObserver
 
 
@@ -23,6 +24,7 @@ class _Lines(LineObserver):
 )
 @click.option("--device", default="auto", help="cpu, cuda, cuda:N or mps.  [default: cuda if present, or cpu]")
 @click.option("--approach", metavar="FILE", help="The plug-in that trained the run, if one did.")
+@click.option("--stage2", metavar="FILE", help="The same for a second stage.")
 @click.option("--skip-problems", is_flag=True, help="Go on without unreadable images and empty classes.")
 def command(run: Path, new_folder: Path, **options: Any) -> None:
     """Add new classes to a finished run's model, without its dataset.
@@ -30,8 +32,6 @@ def command(run: Path, new_folder: Path, **options: Any) -> None:
     NEW_FOLDER holds one subfolder for each new class, or any other layout that `train` reads. The result is a new
     model, for `predict` or another `learn`. RUN is left as it is.
     """
-    from facil_lt.extension import learn, read_summary
-
     folder = learn(run, new_folder, observer=_Lines(seconds_apart=5), **options)
     summary = read_summary(folder)
     added = zip(summary["new_classes"], summary["images_per_new_class"], strict=True)

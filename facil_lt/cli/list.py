@@ -1,6 +1,6 @@
 import click
 
-from facil_lt import parts
+from facil_lt.config import parts
 from facil_lt.data.catalog import DATASETS
 from facil_lt.networks.catalog import LIBRARIES, NETWORKS
 
@@ -10,8 +10,8 @@ from facil_lt.networks.catalog import LIBRARIES, NETWORKS
 def command(ctx: click.Context) -> None:
     """Name the approaches, second stages, datasets and networks."""
     sections = {
-        "Approaches (--approach)": {name: part.summary for name, part in parts.approaches().items()},
-        "Second stages (--stage2)": {name: part.summary for name, part in parts.stages().items()},
+        "Approaches (--approach)": {name: part.summary for name, part in parts.APPROACHES.built_in.items()},
+        "Second stages (--stage2)": {name: part.summary for name, part in parts.STAGES.built_in.items()},
         "Datasets (--dataset)": {name: spec.summary for name, spec in DATASETS.items()}
         | {"PATH": "Your own images: class folders, list files, a CSV or Parquet."},
         "Networks (--network)": NETWORKS | {f"{name}/NAME": summary for name, summary in LIBRARIES.items()},

@@ -6,16 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import click
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.text import spreadsheet_text
+from facil_lt.data.layouts import TABLE_SUFFIXES, read_listing
 from facil_lt.data.listing import Entry, Listing, class_name
-from facil_lt.errors import FacilError
-from facil_lt.text import spreadsheet_text
-
-if TYPE_CHECKING:
-    from facil_lt.predictor import Prediction
+from facil_lt.model.predictor import Prediction, Predictor, find_images
 
 
 def _held_out(listing: Listing) -> list[Entry]:
@@ -26,9 +24,6 @@ def _held_out(listing: Listing) -> list[Entry]:
 
 def _labelled_files(paths: Iterable[Path]) -> list[tuple[str, str]]:
     """Each image, with the class that its list or its folder's name suggests."""
-    from facil_lt.data.layouts import TABLE_SUFFIXES, read_listing
-    from facil_lt.predictor import find_images
-
     files = []
     for path in paths:
         if path.is_file() and path.suffix.lower() in (".txt", *TABLE_SUFFIXES):
@@ -41,14 +36,14 @@ def _labelled_files(paths: Iterable[Path]) -> list[tuple[str, str]]:
     return files
 
 
-def _print_table(predictions: Iterable["Prediction"], image_width: int, class_width: int) -> None:
+def _print_table(predictions: Iterable[Prediction], image_width: int, class_width: int) -> None:
     for prediction in predictions:
         pairs = zip(prediction.classes, prediction.probabilities, strict=True)
         cells = (f"{probability:6.1%} {name:<{class_width}}" for name, probability in pairs)
         click.echo("  ".join([prediction.image.ljust(image_width), *cells]).rstrip())
 
 
-def _print_csv(predictions: Iterable["Prediction"], top: int) -> None:
+def _print_csv(predictions: Iterable[Prediction], top: int) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["image", *(f"{title}_{rank + 1}" for rank in range(top) for title in ("class", "probability"))])
     for prediction in predictions:
@@ -57,7 +52,7 @@ def _print_csv(predictions: Iterable["Prediction"], top: int) -> None:
         writer.writerow([spreadsheet_text(prediction.image), *cells])
 
 
-def _print_json(predictions: Iterable["Prediction"]) -> None:
+def _print_json(predictions: Iterable[Prediction]) -> None:
     rows = ({name: value for name, value in dataclasses.asdict(p).items() if name != "problem"} for p in predictions)
     click.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
 
@@ -75,19 +70,18 @@ def _print_json(predictions: Iterable["Prediction"]) -> None:
 )
 @click.option("--device", default="auto", help="cpu, cuda, cuda:N or mps.  [default: cuda if present, or cpu]")
 @click.option("--approach", metavar="FILE", help="The plug-in that trained the run, if one did.")
-def command(run: Path, images: tuple[Path, ...], top: int, style: str, device: str, approach: str | None) -> None:
+@click.option("--stage2", metavar="FILE", help="The same for a second stage.")
+def command(run: Path, images: tuple[Path, ...], top: int, style: str, device: str, **plug_ins: str | None) -> None:
     """Name the likeliest classes of images, with a finished run's model.
 
     RUN is the run's folder. IMAGES are files, folders, or a list or CSV of paths and labels (its test or else val rows,
     if it marks any). When the labels or the folders' names are the model's classes, the accuracy is printed too.
     """
-    from facil_lt.predictor import Predictor
-
     files, labels = zip(*_labelled_files(images), strict=True)
-    predictor = Predictor(run, device, approach)
+    predictor = Predictor(run, device, **plug_ins)
     hits, problems = defaultdict(list), []
 
-    def readable() -> Iterator["Prediction"]:
+    def readable() -> Iterator[Prediction]:
         for prediction, label in zip(predictor.stream(list(files), top), labels, strict=True):
             if prediction.problem:
                 problems.append(prediction.problem)

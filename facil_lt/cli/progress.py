@@ -6,8 +6,8 @@ from typing import Any, Self
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from facil_lt.cli.display import plain_console
-from facil_lt.plan import Plan
-from facil_lt.training.observer import LineObserver
+from facil_lt.runner.plan import Plan
+from facil_lt.training.observer import LineObserver, Titled
 
 
 class RunProgress(LineObserver):
@@ -45,9 +45,9 @@ class RunProgress(LineObserver):
     def message(self, text: str) -> None:
         self.console.print(text)
 
-    def phase_started(self, task: int, name: str, steps: int, steps_done: int) -> None:
-        self.bars.reset(self.phase_bar, total=steps, completed=steps_done, description=f"Task {task}, {name}")
-        self.in_first_stage = name == "stage 1"
+    def phase_started(self, task: int, phase: Titled, steps: int, steps_done: int) -> None:
+        self.bars.reset(self.phase_bar, total=steps, completed=steps_done, description=f"Task {task}, {phase.name}")
+        self.in_first_stage = phase.main
         if self.in_first_stage:
             self.bars.reset(self.run_bar, completed=sum(self.steps_per_task[:task]) + steps_done)
 

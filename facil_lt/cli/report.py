@@ -3,8 +3,11 @@ from pathlib import Path
 import click
 
 from facil_lt.cli.flags import FOLDER
-from facil_lt.records import RECORD_NAME
-from facil_lt.text import plural, printable
+from facil_lt.core.records import RECORD_NAME
+from facil_lt.core.text import plural, printable
+from facil_lt.report.build import PAGE, report_files
+from facil_lt.report.output import write_files
+from facil_lt.report.runs import Runs
 
 
 @click.command("report")
@@ -21,10 +24,6 @@ def command(results: Path, comparison_figures: int) -> None:
 
     Tables come as Markdown, CSV and LaTeX, and figures as PNG and PDF. Nothing is trained.
     """
-    from facil_lt.report.build import PAGE, report_files
-    from facil_lt.report.output import write_files
-    from facil_lt.report.runs import Runs
-
     own, reference = Runs(results), Runs(results, reference=True)
     for message in own.left_out + reference.left_out:
         click.echo(f"Left out: {printable(message)}", err=True)

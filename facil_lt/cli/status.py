@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from facil_lt.cli.flags import FOLDER
-from facil_lt.errors import FacilError
+from facil_lt.core.errors import FacilError
 from facil_lt.sweep.status import STATES, Status, statuses
 
 
@@ -22,7 +21,13 @@ def show(runs: Collection[Status]) -> None:
 
 
 @click.command("status")
-@click.option("--results", type=FOLDER, default="results", show_default=True, help="Folder of the runs.")
+@click.option(
+    "--results",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="results",
+    show_default=True,
+    help="Folder of the runs.",
+)
 @click.option("--all", "everything", is_flag=True, help="List the finished runs too, with their accuracy.")
 @click.option("--json", "as_json", is_flag=True, help="Print every run as JSON.")
 def command(results: Path, everything: bool, as_json: bool) -> None:

@@ -6,9 +6,13 @@ import click
 
 from facil_lt.cli.durations import Duration
 from facil_lt.cli.flags import SettingsCommand, workspace_options
-from facil_lt.errors import FacilError
-from facil_lt.options import flag
-from facil_lt.plan import Workspace
+from facil_lt.cli.sweep_local import sweep_here
+from facil_lt.cli.sweep_slurm import sweep_on_slurm
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import flag
+from facil_lt.core.workspace import Workspace
+from facil_lt.papers.grids import GRIDS
+from facil_lt.sweep.expand import expand
 
 
 class SlurmOption(click.Option):
@@ -75,9 +79,6 @@ def command(
     apply on top of each of its runs. The same command again skips finished runs and resumes interrupted ones.
     """
     started = time.monotonic()
-    from facil_lt.grids import GRIDS
-    from facil_lt.sweep.expand import expand
-
     cluster = {name: value for name, value in cluster.items() if value not in (None, ())}
     if engine == "local" and cluster:
         raise FacilError(f"{', '.join(map(flag, cluster))}: give --engine slurm too, or the runs would train here.")
@@ -88,10 +89,6 @@ def command(
     skip_absent = "dataset" not in given and any(grid.lower() in GRIDS for grid in grids)
 
     if engine == "slurm":
-        from facil_lt.cli.sweep_slurm import sweep_on_slurm
-
         sweep_on_slurm(runs, workspace, jobs, dry_run, skip_absent, cluster)
     else:
-        from facil_lt.cli.sweep_local import sweep_here
-
         sweep_here(runs, workspace, jobs, dry_run, skip_absent, started, time_budget)

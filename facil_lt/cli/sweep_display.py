@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping
 import click
 
 from facil_lt.cli.durations import spoken
+from facil_lt.core.text import plural
 from facil_lt.sweep.estimate import CPU_STEP_SECONDS, GPU_STEP_SECONDS, Estimate
 from facil_lt.sweep.runs import by_base
 from facil_lt.sweep.survey import Entry, Survey
-from facil_lt.text import plural
 
 
 def show_runs(found: Survey, queued: Collection[str] = ()) -> None:
@@ -32,9 +32,14 @@ def _state(entry: Entry, queued: Collection[str]) -> str:
 
 def show_overview(found: Survey) -> None:
     pending = found.pending
-    bases = f", with {plural(len(by_base(entry.run for entry in pending)), 'base task')} among them" * bool(pending)
+    bases = f", with {plural(len(by_base(entry.run for entry in pending)), 'base task')} among them" if pending else ""
     done = len(found.entries) - len(pending)
     click.echo(f"{plural(len(found.entries), 'run')}: {done:,} finished, {len(pending):,} to do{bases}.")
+    if stale := sum(entry.other_code for entry in found.entries):
+        click.echo(
+            f"{plural(stale, 'finished run')} came from other training code than today's. Reports mark a row that "
+            "mixes the two; `train --force` repeats a run."
+        )
     for dataset, count in found.absent.items():
         click.echo(f"Skipping {plural(count, 'run')} on {dataset}, which is absent: see `facil-lt data`.")
     for dataset in sorted(found.to_download):

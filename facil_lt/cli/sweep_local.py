@@ -9,16 +9,16 @@ from filelock import FileLock
 
 from facil_lt.cli.durations import spoken
 from facil_lt.cli.sweep_display import fail_on, show_estimate, show_overview, show_runs
-from facil_lt.grids import Given
-from facil_lt.plan import Workspace
-from facil_lt.provenance import hardware_name
-from facil_lt.runtime import choose_device
+from facil_lt.core.devices import choose_device
+from facil_lt.core.provenance import hardware_name
+from facil_lt.core.text import plural
+from facil_lt.core.workspace import Workspace
+from facil_lt.papers.grids import Given
 from facil_lt.sweep.estimate import estimate
 from facil_lt.sweep.journal import Journal
 from facil_lt.sweep.pool import Pool
 from facil_lt.sweep.slots import Slots, default_jobs, usable_cores
 from facil_lt.sweep.survey import Survey, survey
-from facil_lt.text import plural
 
 EXIT_SECONDS = 2
 
@@ -38,7 +38,7 @@ def sweep_here(
     if dry_run:
         show_runs(found)
     show_overview(found)
-    threads = max((slots.threads_for(workspace, entry.settings) for entry in found.entries), default=1)
+    threads = max((slots.threads_for(workspace, entry.settings.dataset_spec) for entry in found.entries), default=1)
     where = f"{slots.jobs} at once on {', '.join(slots.devices)} with {plural(threads, 'thread')} each"
     times = estimate(found.pending, workspace.results, hardware_name(device), on_cpu)
     show_estimate(times, slots.jobs, threads, on_cpu, where)
@@ -57,8 +57,7 @@ def sweep_here(
     click.echo(
         f"{len(pool.finished):,} trained in {spoken(time.monotonic() - started)}, "
         f"{len(found.entries) - len(pending):,} already finished, {len(failed):,} failed, {left:,} left."
-        + " The same command continues."
-        * bool(left)
+        + (" The same command continues." if left else "")
     )
     fail_on(failed)
     if left and pool.signal:

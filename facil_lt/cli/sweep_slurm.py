@@ -8,17 +8,17 @@ import click
 
 from facil_lt.cli.status import tally
 from facil_lt.cli.sweep_display import fail_on, show_estimate, show_overview, show_runs
-from facil_lt.errors import FacilError
-from facil_lt.grids import Given
-from facil_lt.plan import Workspace
-from facil_lt.settings import resolve
+from facil_lt.config.setup import resolve
+from facil_lt.core.errors import FacilError
+from facil_lt.core.text import plural
+from facil_lt.core.workspace import Workspace
+from facil_lt.papers.grids import Given
 from facil_lt.sweep import slurm
 from facil_lt.sweep.estimate import estimate
 from facil_lt.sweep.runs import Run
 from facil_lt.sweep.slots import gigabytes_per_run, jobs_for_gpus
 from facil_lt.sweep.status import ACTIVE, statuses
 from facil_lt.sweep.survey import survey
-from facil_lt.text import plural
 
 CPU_JOBS = 4
 SET_BY_SWEEP = {"array", "job-name", "output", "error", "open-mode", "signal", "nodes", "ntasks", "ntasks-per-node"}

@@ -2,9 +2,13 @@ from typing import Any
 
 import click
 
+from facil_lt.cli.display import plain_console, show_plan, show_summary
 from facil_lt.cli.flags import SettingsCommand, workspace_options
-from facil_lt.plan import Workspace, make_plan
-from facil_lt.records import to_json
+from facil_lt.cli.progress import RunProgress
+from facil_lt.core.records import to_json
+from facil_lt.core.workspace import Workspace
+from facil_lt.runner.experiment import run_plan
+from facil_lt.runner.plan import make_plan
 
 
 @click.command("train", cls=SettingsCommand)
@@ -17,20 +21,15 @@ def command(given: dict[str, Any], workspace: Workspace, dry_run: bool, as_json:
 
     The same command again continues an interrupted run, and shows a finished one.
     """
-    from facil_lt.cli.display import plain_console, show_plan, show_summary
-    from facil_lt.cli.progress import RunProgress
-
     plan = make_plan(given, workspace)
     console = plain_console(stderr=as_json)
     show_plan(console, plan)
     if dry_run:
         if not plan.settings.pretrained:
             # An approach refuses a network or a setting that it cannot use when it is built.
-            plan.settings.approach_part.load()(plan.settings)
+            plan.settings.approach_part.cls(plan.settings)
         result = plan.describe()
     else:
-        from facil_lt.experiment import run_plan
-
         with RunProgress(plan) as progress:
             result = run_plan(plan, progress, force)
         show_summary(console, result, plan.folder)

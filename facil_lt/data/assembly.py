@@ -8,14 +8,14 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.seeds import derive_seed
+from facil_lt.core.settings import Settings
+from facil_lt.core.text import plural, printable
 from facil_lt.data.cache import CachedImages, cached_images
 from facil_lt.data.dataset import Dataset, Split
 from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.listing import Entry, Listing, natural_key
-from facil_lt.errors import FacilError
-from facil_lt.seeds import derive_seed
-from facil_lt.settings import Settings
-from facil_lt.text import plural, printable
 
 MOST_CLASSES = 30_000
 
@@ -113,7 +113,7 @@ def assemble(
     classes = sorted({entry.label for entry in listing.entries} | set(listing.classes), key=natural_key)
     if len(classes) > MOST_CLASSES:
         raise FacilError(f"{listing.root} has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
-    if settings.dataset_spec.tail_rule == "by-position" and listing.classes:
+    if settings.tail_rule == "by-position" and listing.classes:
         classes = listing.classes
     drawn = needs_test and all(entry.split == "train" for entry in listing.entries)
 
@@ -129,7 +129,7 @@ def assemble(
     for name in ("train", "test"):
         rows = [row for row, entry in enumerate(entries) if entry.split == name and entry.label in number]
         # The papers' ImageNet rule takes a class's first images as listed.
-        if settings.dataset_spec.tail_rule == "by-size":
+        if settings.tail_rule == "by-size":
             rows.sort(key=lambda row: (number[entries[row].label], _by_name(entries[row])))
         labels = np.array([number[entries[row].label] for row in rows], np.int64)
         splits.append(Split(images.select(np.array(rows, np.int64)), labels, [entries[row] for row in rows]))

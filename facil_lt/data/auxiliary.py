@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from facil_lt.core.errors import FacilError
 from facil_lt.data.assembly import decoded, stop_on
 from facil_lt.data.cache import CachedImages, short_digest
 from facil_lt.data.dataset import Dataset, Split
 from facil_lt.data.layouts import read_listing
-from facil_lt.errors import FacilError
 
 
 def _digests(split: Split) -> np.ndarray:

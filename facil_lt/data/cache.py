@@ -18,11 +18,11 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
-from facil_lt.data.catalog import cache_dir
+from facil_lt.core.errors import FacilError
+from facil_lt.core.files import replacing, write_atomically
+from facil_lt.core.workspace import cache_dir
 from facil_lt.data.decoding import Preprocessing, Source, decode_all
 from facil_lt.data.listing import Entry
-from facil_lt.errors import FacilError
-from facil_lt.files import replacing, write_atomically
 
 CACHE_VERSION = 1
 

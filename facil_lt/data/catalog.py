@@ -1,32 +1,30 @@
-"""The datasets by name, each with its own defaults. No heavy imports here."""
+"""The datasets by name, each with its own defaults."""
 
 import dataclasses
+import functools
 import importlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
-import platformdirs
-
+from facil_lt.core.errors import FacilError
+from facil_lt.core.settings import Colour, Settings, TailRule
+from facil_lt.core.text import printable
 from facil_lt.data import locate
-from facil_lt.errors import FacilError
-from facil_lt.text import printable
+from facil_lt.data.dataset import Dataset, Outline
+from facil_lt.data.decoding import Preprocessing
 
-if TYPE_CHECKING:
-    from facil_lt.data.dataset import Dataset
-    from facil_lt.settings import Settings
-
-Loader = Callable[[Path, "Settings"], "Dataset"]
-Colour = tuple[float, float, float]
+Loader = Callable[[Path, Settings, Preprocessing], Dataset]
+"""From the data folder, the settings, and how image files are to be scaled."""
 
 
 class DatasetAbsent(FacilError):
     """A built-in dataset is not in the data folder. A sweep names its runs and goes on."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DatasetSpec:
     name: str
     summary: str
@@ -34,13 +32,13 @@ class DatasetSpec:
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    method_defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Defaults that hold for one approach, one second stage, or a pair written as `lucir+lws`."""
-    tail_rule: Literal["by-size", "by-position"] = "by-size"
+    pretrained_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """These beat a pretrained model's usual settings."""
+    tail_rule: TailRule = "by-size"
     threads: int | None = None
     find: Callable[[Path], object] = lambda data_dir: True
-    downloads: bool = False
-    """Whether loading fetches the dataset when it is not present."""
+    download: Outline | None = None
+    """What loading will fetch when the dataset is not present."""
     is_own: bool = False
     """A user's images, as opposed to a built-in dataset."""
 
@@ -48,16 +46,13 @@ class DatasetSpec:
         """Looks at file names only, and downloads nothing."""
         return bool(self.find(data_dir))
 
-    def defaults_for(self, approach: str, stage: str) -> dict[str, Any]:
-        methods = (approach, stage, f"{approach}+{stage}")
-        return {name: value for method in methods for name, value in self.method_defaults.get(method, {}).items()}
-
 
 def _loader(module: str) -> Loader:
-    return lambda data_dir, settings: importlib.import_module(f"facil_lt.data.{module}").load(data_dir, settings)
+    """Imported on first use: some readers need libraries that are slow to load."""
+    return lambda *arguments: importlib.import_module(f"facil_lt.data.{module}").load(*arguments)
 
 
-_SKIP_TINY_TASKS = {"lucir+lws": {"skip_tiny_tasks": 10}}
+IMAGENET_SIZED = ("imagenet-subset", "inaturalist")
 _IMAGENET = {
     "network": "resnet18",
     "augment": "resized-crop",
@@ -65,9 +60,6 @@ _IMAGENET = {
     "epochs": 90,
     "milestones": [30, 60],
     "weight_decay": 1e-4,
-    "lucir_lambda": 10.0,
-    "eeil_finetune_milestones": [30],
-    "gvalign_milestones": [30, 60],
 }
 
 DATASETS = {
@@ -79,9 +71,8 @@ DATASETS = {
             _loader("cifar100"),
             mean=(0.5071, 0.4866, 0.4409),
             std=(0.2009, 0.1984, 0.2023),
-            method_defaults={"gvalign": {"epochs": 500, "milestones": [250, 350, 450]}, **_SKIP_TINY_TASKS},
             find=locate.has_cifar100,
-            downloads=True,
+            download=Outline(classes=100, train_images=500, test_images=100, side=32),
         ),
         DatasetSpec(
             "digits",
@@ -99,19 +90,9 @@ DATASETS = {
                 "milestones": [8, 12],
                 "lr": 0.05,
                 "batch_size": 32,
-                "lws_epochs": 6,
-                "eeil_finetune_epochs": 4,
             },
-            # A mirrored or turned digit is another shape.
-            method_defaults={
-                "tailor": {
-                    "augment": "shift",
-                    "lda_mirror": False,
-                    "tailor_turned": 0.0,
-                    "epochs": 16,
-                    "batch_size": 32,
-                },
-            },
+            # A mirrored digit is another shape.
+            pretrained_defaults={"augment": "shift"},
             # Steps this small are slower on several threads.
             threads=1,
         ),
@@ -120,7 +101,6 @@ DATASETS = {
             "The papers' 100 ImageNet classes, from your own copy of ImageNet.",
             _loader("imagenet"),
             defaults=_IMAGENET,
-            method_defaults={"gvalign": {"lucir_lambda": 5.0}, **_SKIP_TINY_TASKS},
             tail_rule="by-position",
             find=locate.imagenet_root,
         ),
@@ -136,6 +116,7 @@ DATASETS = {
 
 
 _OWN_DATA = {
+    "approach": "frozen",
     "lt": "natural",
     "holdout": 0.0,
     "network": "resnet18",
@@ -149,8 +130,10 @@ _OWN_DATA = {
 OWN_DATA_TASKS = 5
 
 
+@functools.cache
 def own_dataset(name: str) -> DatasetSpec:
-    return DatasetSpec(name, "Your own images.", _loader("own"), defaults=_OWN_DATA, is_own=True)
+    defaults: dict[str, Any] = {"defaults": _OWN_DATA, "pretrained_defaults": {"approach": "tailor"}}
+    return DatasetSpec(name, "Your own images.", _loader("own"), **defaults, is_own=True)
 
 
 def with_tasks_for(spec: DatasetSpec, classes: int, base_classes: int | None, tasks: int | None) -> DatasetSpec:
@@ -170,12 +153,3 @@ def find_dataset(name: str) -> DatasetSpec:
     title = printable(Path(path).name)
     # A record of own data must not pass for one of the dataset that its folder is named after.
     return own_dataset(f"{title}-own" if title.lower() in DATASETS else title)
-
-
-def cache_dir() -> Path:
-    """Where decoded images are kept. The data folder itself may be read-only."""
-    return Path(os.environ.get("FACIL_LT_CACHE") or platformdirs.user_cache_path("facil-lt")).expanduser()
-
-
-def default_data_dir() -> Path:
-    return Path(os.environ.get("FACIL_LT_DATA") or cache_dir()).expanduser()

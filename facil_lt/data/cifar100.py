@@ -12,16 +12,17 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.settings import Settings
 from facil_lt.data.catalog import DatasetAbsent
 from facil_lt.data.dataset import Dataset, Split, decoded_once
+from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.locate import CIFAR_PICKLES
-from facil_lt.errors import FacilError
-from facil_lt.settings import Settings
 
 DOWNLOAD_TIMEOUT_SECONDS = 10
 
 
-def load(data_dir: Path, settings: Settings) -> Dataset:
+def load(data_dir: Path, settings: Settings, preprocessing: Preprocessing) -> Dataset:
     shards = sorted((data_dir / "cifar100").rglob("*.parquet"))
     if shards and not (data_dir / CIFAR_PICKLES).is_dir():
         return decoded_once(shards, lambda: _from_parquet(shards))

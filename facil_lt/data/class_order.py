@@ -4,8 +4,8 @@ import csv
 from collections import Counter
 from pathlib import Path
 
+from facil_lt.core.errors import FacilError
 from facil_lt.data.listing import class_name, read_text
-from facil_lt.errors import FacilError
 
 
 def _cells(line: str, path: Path) -> list[str]:

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 from filelock import FileLock
 
-from facil_lt.data.catalog import cache_dir
+from facil_lt.core.files import replacing, write_atomically
+from facil_lt.core.workspace import cache_dir
 from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.listing import Entry
-from facil_lt.files import replacing, write_atomically
 
 
 class Pixels(Protocol):
@@ -63,6 +63,23 @@ class Dataset:
             digest.update(np.ascontiguousarray(split.images[:]).data)
             digest.update(split.labels.astype("<i8").tobytes())
         return cls(class_names, train, test, digest.hexdigest())
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A balanced dataset's shape, which is enough to count a run's work before its images are here."""
+
+    classes: int
+    train_images: int
+    test_images: int
+    side: int
+
+    def blank(self) -> Dataset:
+        labels = (np.arange(self.classes).repeat(count) for count in (self.train_images, self.test_images))
+        train, test = (
+            Split(np.broadcast_to(np.uint8(0), (len(each), self.side, self.side, 3)), each) for each in labels
+        )
+        return Dataset([str(label) for label in range(self.classes)], train, test, "not downloaded")
 
 
 def decoded_once(sources: Iterable[Path], decode: Callable[[], Dataset]) -> Dataset:

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
+from facil_lt.core.settings import Settings
 from facil_lt.data.dataset import Dataset, Split
-from facil_lt.settings import Settings
+from facil_lt.data.decoding import Preprocessing
 
 # The smallest class has 174 images. Equal classes make the conventional scenario balanced, as on CIFAR-100.
 TRAIN_PER_CLASS, TEST_PER_CLASS = 124, 50
 
 
-def load(data_dir: Path, settings: Settings) -> Dataset:
+def load(data_dir: Path, settings: Settings, preprocessing: Preprocessing) -> Dataset:
     return _digits()
 
 

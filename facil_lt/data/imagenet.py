@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.settings import Settings
 from facil_lt.data.assembly import assemble
 from facil_lt.data.catalog import DatasetAbsent
 from facil_lt.data.dataset import Dataset
+from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.layouts.lists import read_lists
 from facil_lt.data.listing import Entry, Listing, files_under, is_image, read_text
 from facil_lt.data.locate import KAGGLE_IMAGES, has_lists, imagenet_root
-from facil_lt.errors import FacilError
-from facil_lt.networks.catalog import preprocessing_for
-from facil_lt.settings import Settings
 
 SYNSETS = Path(__file__).with_name("imagenet_subset.txt").read_text().split()
 """In label order: NumPy's legacy choice of 100 from the 1,000 sorted synsets, with seed 1993."""
@@ -21,7 +21,7 @@ DEVKIT_LABELS = "ILSVRC2012_validation_ground_truth.txt"
 LABEL_FILES = ("LOC_val_solution.csv", "imagenet_2012_validation_synset_labels.txt", DEVKIT_LABELS, "val.txt")
 
 
-def load(data_dir: Path, settings: Settings) -> Dataset:
+def load(data_dir: Path, settings: Settings, preprocessing: Preprocessing) -> Dataset:
     if (root := imagenet_root(data_dir.resolve())) is None:
         raise DatasetAbsent(
             f"ImageNet is not in {data_dir}, and its licence forbids fetching it for you. Point --data-dir at a folder "
@@ -29,7 +29,7 @@ def load(data_dir: Path, settings: Settings) -> Dataset:
         )
     listing = _from_lists(root) if has_lists(root) else _from_folders(root)
     listing.classes = SYNSETS
-    return assemble(listing, (root, "imagenet-subset"), settings, preprocessing_for(settings))
+    return assemble(listing, (root, "imagenet-subset"), settings, preprocessing)
 
 
 def _from_lists(root: Path) -> Listing:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.settings import Settings
 from facil_lt.data.assembly import assemble
 from facil_lt.data.catalog import DatasetAbsent
 from facil_lt.data.dataset import Dataset
+from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.listing import Entry, Listing, read_text
 from facil_lt.data.locate import inaturalist_root
-from facil_lt.errors import FacilError
-from facil_lt.networks.catalog import preprocessing_for
-from facil_lt.settings import Settings
 
 CLASSES, CLASS_SEED = 100, 1993
 
 
-def load(data_dir: Path, settings: Settings) -> Dataset:
+def load(data_dir: Path, settings: Settings, preprocessing: Preprocessing) -> Dataset:
     if (root := inaturalist_root(data_dir.resolve())) is None:
         raise DatasetAbsent(
             f"iNaturalist 2018 is not in {data_dir}. Point --data-dir at the folder with train2018.json, val2018.json "
@@ -28,7 +28,7 @@ def load(data_dir: Path, settings: Settings) -> Dataset:
         listing = _listing(root)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise FacilError(f"The JSON files in {root} are not iNaturalist 2018's: {error!r}.") from error
-    return assemble(listing, (root, "inaturalist"), settings, preprocessing_for(settings))
+    return assemble(listing, (root, "inaturalist"), settings, preprocessing)
 
 
 def _listing(root: Path) -> Listing:

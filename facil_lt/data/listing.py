@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from facil_lt.errors import FacilError
-from facil_lt.text import printable
+from facil_lt.core.errors import FacilError
+from facil_lt.core.text import printable
 
 # Pillow reads no HEIC. It is listed so that a phone's photos are named as unreadable, and not passed over.
 IMAGE_SUFFIXES = (

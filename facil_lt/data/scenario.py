@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.seeds import stream
+from facil_lt.core.settings import Settings
 from facil_lt.data.class_order import read_class_order
 from facil_lt.data.dataset import Dataset
-from facil_lt.errors import FacilError
-from facil_lt.seeds import stream
-from facil_lt.settings import Settings
 
 TUNING_IMAGES_PER_CLASS = 50
 
@@ -86,7 +86,9 @@ def _tail_by_position(rows: list[np.ndarray], order: list[int], settings: Settin
 
 def build_scenario(dataset: Dataset, settings: Settings) -> Scenario:
     classes = len(dataset.class_names)
-    classes_per_task = split_classes(classes, settings.base_classes, settings.tasks)
+    classes_per_task = settings.task_sizes or split_classes(classes, settings.base_classes, settings.tasks)
+    if sum(classes_per_task) != classes:
+        raise FacilError(f"--task-sizes add up to {sum(classes_per_task)}, but the dataset has {classes} classes.")
     if 0 < settings.memory < classes:
         raise FacilError(f"--memory {settings.memory} is less than one image a class: give at least {classes}.")
 
@@ -95,7 +97,7 @@ def build_scenario(dataset: Dataset, settings: Settings) -> Scenario:
     if settings.class_order:
         order = read_class_order(settings.files["class_order"], dataset.class_names, bool(dataset.skipped))
     if settings.lt in ("ordered", "shuffled"):
-        if settings.dataset_spec.tail_rule == "by-position":
+        if settings.tail_rule == "by-position":
             rows = _tail_by_position(rows, order, settings)
         else:
             rows, order = _tail_by_size(rows, order, settings)

@@ -2,7 +2,9 @@
 
 from torch import Tensor, nn
 
-from facil_lt.data.catalog import Colour
+from facil_lt.core.settings import Colour
+
+Encoded = tuple[Tensor, list[Tensor]] | tuple[Tensor, list[Tensor], dict[str, Tensor]]
 
 
 class Backbone(nn.Module):
@@ -11,13 +13,8 @@ class Backbone(nn.Module):
     normalisation: tuple[Colour, Colour] | None = None
     """The mean and deviation that pretrained weights expect, in place of the dataset's."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.is_constant = False
-        """Set by an approach while it does not train the backbone, so that each image is encoded once."""
-
-    def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The pooled float32 features, and each stage's output map."""
+    def forward(self, images: Tensor) -> Encoded:
+        """The pooled float32 features, each stage's output map, and optionally further outputs by name."""
         raise NotImplementedError
 
     def fold(self) -> None:

@@ -1,12 +1,6 @@
-"""The backbones by name. No torch here."""
+"""The backbones by name."""
 
-from typing import TYPE_CHECKING
-
-from facil_lt.errors import FacilError
-
-if TYPE_CHECKING:
-    from facil_lt.data.decoding import Preprocessing
-    from facil_lt.settings import Settings
+from facil_lt.core.errors import FacilError
 
 NETWORKS = {
     "resnet32": "The papers' CIFAR network. LUCIR and PODNet each use their own variant.",
@@ -14,6 +8,16 @@ NETWORKS = {
     "resnet8": "ResNet-32 with one block a stage, for digits and quick trials.",
 }
 DEFAULT_PRETRAINED = "timm/resnet18.a1_in1k"
+PRETRAINED_DEFAULTS = {
+    "network": DEFAULT_PRETRAINED,
+    "image_size": 224,
+    "augment": "mild-crop",
+    "epochs": 4,
+    "milestones": [2, 3],
+    "lr": 0.01,
+    "weight_decay": 1e-4,
+    "batch_size": 32,
+}
 LIBRARIES = {
     "timm": f"A timm model, such as {DEFAULT_PRETRAINED}. Takes --pretrained; needs the timm extra.",
     "torchvision": "A torchvision classifier, such as torchvision/resnet50. Takes --pretrained.",
@@ -35,15 +39,3 @@ def check_network(name: str, pretrained: bool = False) -> None:
             f"--network {name} is the papers' own and has no pretrained weights. "
             f"Give {DEFAULT_PRETRAINED}, torchvision/resnet18 or another model of those libraries."
         )
-
-
-def preprocessing_for(settings: "Settings") -> "Preprocessing":
-    """How image files are scaled for this run: as the pretrained model expects, or else by ImageNet's rule."""
-    from facil_lt.data.decoding import Preprocessing
-
-    if not settings.pretrained:
-        return Preprocessing.around(settings.image_size)
-    from facil_lt.networks.libraries import find_model
-
-    model = find_model(settings.network)
-    return Preprocessing(model.scaled_side(settings.image_size), model.interpolation, model.squash)

@@ -58,27 +58,6 @@ class LinearHead(Head):
             parameter.copy_(self._initial(*parameter.shape))
 
 
-class CorrectedHead(LinearHead):
-    """Takes over a linear head, and gives each logit a scale and a shift that training leaves alone."""
-
-    scales: Tensor
-    shifts: Tensor
-
-    def __init__(self, head: LinearHead) -> None:
-        super().__init__(head.width)
-        self.weights, self.biases = head.weights, head.biases
-        self.register_buffer("scales", torch.ones(len(head.class_vectors())))
-        self.register_buffer("shifts", torch.zeros_like(self.scales))
-
-    def add_classes(self, count: int) -> None:
-        super().add_classes(count)
-        self.scales, self.shifts = F.pad(self.scales, (0, count), value=1.0), F.pad(self.shifts, (0, count))
-
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        logits = super().forward(features)[0] * self.scales + self.shifts
-        return logits, logits
-
-
 class CosineHead(Head):
     """Hou 2019, eq. 4: cosines times one learned scale."""
 
@@ -95,24 +74,3 @@ class CosineHead(Head):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         similarities = self.similarities(F.normalize(features))
         return self.sigma * similarities, similarities
-
-
-class ProxyHead(CosineHead):
-    """Douillard 2020's local similarity classifier: a softmax-weighted mean of cosines to several proxies a class."""
-
-    def __init__(self, width: int, proxies: int) -> None:
-        super().__init__(width)
-        self.proxies = proxies
-
-    def add_classes(self, count: int) -> None:
-        self.weights.append(self._initial(count, self.proxies, self.width))
-
-    def _unit_proxies(self) -> Tensor:
-        return F.normalize(torch.cat(list(self.weights)), dim=2)
-
-    def class_vectors(self) -> Tensor:
-        return self._unit_proxies().mean(1)
-
-    def similarities(self, unit_features: Tensor) -> Tensor:
-        cosines = torch.einsum("nd,ckd->nkc", unit_features, self._unit_proxies())
-        return (cosines.softmax(1) * cosines).sum(1)

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from facil_lt.data.catalog import Colour
-from facil_lt.errors import FacilError
+from facil_lt.core.errors import FacilError
+from facil_lt.core.settings import Colour
 
 
 class LibraryModel:
@@ -52,7 +52,8 @@ class TimmModel(LibraryModel):
             config = None
         if config is None:
             similar = timm.list_pretrained(f"{name.partition('.')[0]}*")[:5]
-            raise FacilError(f"timm has no model '{name}'." + f" Similar: {', '.join(similar)}." * bool(similar))
+            hint = f" Similar: {', '.join(similar)}." if similar else ""
+            raise FacilError(f"timm has no model '{name}'.{hint}")
         self.name, self.config, self.size = name, config, config.input_size[-1]
         self.normalisation, self.interpolation = (config.mean, config.std), config.interpolation
         self.squash = config.crop_mode == "squash"

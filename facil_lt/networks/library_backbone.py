@@ -10,10 +10,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from facil_lt.errors import FacilError
-from facil_lt.networks.backbone import Backbone
+from facil_lt.core.errors import FacilError
+from facil_lt.core.settings import Settings
+from facil_lt.networks.backbone import Backbone, Encoded
 from facil_lt.networks.libraries import LibraryModel, find_model
-from facil_lt.settings import Settings
 
 MOST_STAGES = 4
 
@@ -34,7 +34,7 @@ class LibraryBackbone(Backbone):
         except FacilError:
             raise
         except Exception as error:  # The libraries and their HTTP clients share no base class of errors.
-            advice = " With no connection to the hub, give the weights as a file with --weights." * download
+            advice = " With no connection to the hub, give the weights as a file with --weights." if download else ""
             raise FacilError(
                 f"Cannot build {settings.network} for images of {size} pixels (its own size is {source.size}): "
                 f"{_first_line(error)}.{advice}"
@@ -45,7 +45,12 @@ class LibraryBackbone(Backbone):
             self.normalisation = source.normalisation
         self.train()
 
-    def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    @property
+    def blocks(self) -> list[nn.Module]:
+        """A timm ViT's transformer blocks, first to last."""
+        return list(self.model.get_submodule("blocks").children())
+
+    def forward(self, images: Tensor) -> Encoded:
         outputs: list[object] = []
         # Hooks that outlived the call would be copied into teachers, and fill this backbone's list.
         with ExitStack() as hooks:
@@ -54,7 +59,9 @@ class LibraryBackbone(Backbone):
             features = self.model(images)
         maps = [output for output in outputs if isinstance(output, Tensor) and output.ndim == 4]
         # A transformer has no maps, and its features may be a view that would keep all its tokens in memory.
-        return features.to(torch.float32, copy=True), maps or [features[:, :, None, None]]
+        pooled, tokens = features.to(torch.float32, copy=True), outputs[-1] if outputs else None
+        extras = {"tokens": tokens} if isinstance(tokens, Tensor) and tokens.ndim == 3 else {}
+        return pooled, maps or [features[:, :, None, None]], extras
 
 
 def _first_line(error: Exception) -> str:

@@ -4,17 +4,17 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from facil_lt.networks.backbone import Backbone
+from facil_lt.core.settings import Settings
+from facil_lt.networks.backbone import Backbone, Encoded
 from facil_lt.networks.catalog import is_from_library
 from facil_lt.networks.heads import CosineHead, Head
 from facil_lt.networks.library_backbone import LibraryBackbone
-from facil_lt.networks.resnet import resnet18, small_image_resnet
-from facil_lt.settings import Settings
+from facil_lt.networks.resnet import Variant, resnet18, small_image_resnet
 
 PRETRAINED_COSINE_SCALE = 16.0
 
@@ -28,15 +28,19 @@ class Output:
     features: Tensor
     maps: list[Tensor]
     """Each stage's output, in the backbone's precision. All else is float32."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Whatever else the backbone returns, such as a ViT's `tokens`. Each has a row for each image, or is one number."""
 
     def __getitem__(self, rows: slice) -> "Output":
         if rows.indices(len(self.logits)) == (0, len(self.logits), 1):
             return self
-        return Output(self.logits[rows], self.similarities[rows], self.features[rows], [m[rows] for m in self.maps])
+        maps = [each[rows] for each in self.maps]
+        extras = {name: value[rows] if value.ndim else value for name, value in self.extras.items()}
+        return Output(self.logits[rows], self.similarities[rows], self.features[rows], maps, extras)
 
 
 @contextmanager
-def _evaluating(root: nn.Module) -> Iterator[None]:
+def evaluating(root: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in root.modules()}
     root.eval()
     try:
@@ -58,25 +62,27 @@ class Network(nn.Module):
             nn.init.constant_(head.sigma, PRETRAINED_COSINE_SCALE)
         self.bf16 = settings.precision == "bf16"
         # The largest images whose last maps may be one pixel.
-        self.vanishing_side = math.inf if is_from_library(settings.network) else 32 * (settings.network == "resnet18")
-        mean, std = backbone.normalisation or (settings.dataset_spec.mean, settings.dataset_spec.std)
+        self.vanishing_side = (
+            math.inf if is_from_library(settings.network) else {"resnet18": 32}.get(settings.network, 0)
+        )
+        mean, std = backbone.normalisation or settings.normalisation
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
 
-    def encode(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def encode(self, images: Tensor) -> Encoded:
         """Features and maps of images in [0, 1]."""
         # BatchNorm can take no statistics from one pixel of one image, so a last batch of one uses the stored ones.
         alone = len(images) == 1 and images.shape[-1] <= self.vanishing_side
         # Autocast's cache of converted weights would go stale inside a CUDA graph.
         precision = torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
-        with precision, _evaluating(self.backbone) if alone else nullcontext():
+        with precision, evaluating(self.backbone) if alone else nullcontext():
             return self.backbone((images - self.mean) / self.std)
 
     def forward(self, inputs: Tensor) -> Output:
         """Takes images, or features (one row each), which go straight to the head."""
-        features, maps = (inputs, []) if inputs.ndim == 2 else self.encode(inputs)
+        features, maps, *extras = (inputs, []) if inputs.ndim == 2 else self.encode(inputs)
         logits, similarities = self.head(features)
-        return Output(logits, similarities, features, maps)
+        return Output(logits, similarities, features, maps, *extras)
 
     def frozen(self) -> "Network":
         """A faster copy in evaluation mode, for teachers and for scoring."""
@@ -85,7 +91,7 @@ class Network(nn.Module):
         return frozen.requires_grad_(False)
 
 
-def build_backbone(settings: Settings, variant: str = "standard") -> Backbone:
+def build_backbone(settings: Settings, variant: Variant = "standard") -> Backbone:
     if is_from_library(settings.network):
         return LibraryBackbone(settings)
     if settings.network == "resnet18":

@@ -1,6 +1,6 @@
-"""The papers' ResNets (He 2016). LUCIR and PODNet each change where the ReLUs stand."""
+"""The papers' ResNets (He 2016)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from facil_lt.networks.backbone import Backbone
+
+Variant = Literal["standard", "signed-features", "signed-maps"]
+"""Without the last ReLU (Hou 2019), or without those that end each stage and with other shortcuts (Douillard 2020)."""
 
 
 class ConvNorm(nn.Module):
@@ -73,22 +76,22 @@ class ResNet(Backbone):
                 module.fold()
 
 
-def small_image_resnet(depth: int, variant: str) -> ResNet:
+def small_image_resnet(depth: int, variant: Variant) -> ResNet:
     stem = nn.Sequential(ConvNorm(3, 16), nn.ReLU(inplace=True))
-    network = ResNet(stem, [16, 32, 64], depth, padded_shortcut=variant == "podnet")
-    for block in {"standard": [], "lucir": network.blocks()[-1:], "podnet": network.blocks()}[variant]:
+    network = ResNet(stem, [16, 32, 64], depth, padded_shortcut=variant == "signed-maps")
+    for block in {"standard": [], "signed-features": network.blocks()[-1:], "signed-maps": network.blocks()}[variant]:
         block.final_relu = False
     return network
 
 
-def resnet18(variant: str, as_published: bool) -> ResNet:
-    first = ConvNorm(3, 64) if variant == "podnet" else ConvNorm(3, 64, kernel=7, stride=2)
+def resnet18(variant: Variant, as_published: bool) -> ResNet:
+    first = ConvNorm(3, 64) if variant == "signed-maps" else ConvNorm(3, 64, kernel=7, stride=2)
     network = ResNet(nn.Sequential(first, nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)), [64, 128, 256, 512], 2)
     blocks = network.blocks()
-    if variant == "lucir":
+    if variant == "signed-features":
         # The authors remove the ReLU that ends stage 3 of 4, which leaves the features non-negative.
         blocks[-3 if as_published else -1].final_relu = False
-    if variant == "podnet":
+    if variant == "signed-maps":
         for position, block in enumerate(blocks):
             block.final_relu = position % 2 == 0
             nn.init.zeros_(block.second.norm.weight)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from facil_lt.records import Record
+from facil_lt.core.records import Record
+from facil_lt.core.text import printable
 from facil_lt.report.canvas import Palette, render
 from facil_lt.report.comparison_plots import (
     MOST_BANDS,
@@ -31,7 +32,6 @@ from facil_lt.report.exhibits import (
 from facil_lt.report.labels import duration, flags, pretraining_data
 from facil_lt.report.protocols import Protocol, Row, protocols, trained_epochs
 from facil_lt.report.runs import Metric, Runs, average_accuracy, last_accuracy
-from facil_lt.text import printable
 
 MOST_HEADS = 6
 _EXTRA_FIELDS = ("avg_inc_acc_ncm", "avg_inc_acc_task_mean")

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from facil_lt.records import Record
+from facil_lt.core.records import Record
+from facil_lt.core.text import printable
 from facil_lt.report.canvas import Canvas, Palette, draw_spread
 from facil_lt.report.labels import method_name
 from facil_lt.report.plots import bars_by_task, classes_seen
 from facil_lt.report.protocols import Protocol, Row
 from facil_lt.report.runs import Summary
-from facil_lt.text import printable
 
 MOST_LINES, MOST_BANDS, MOST_NUMBERS = 30, 8, 50
 _FILLS = ("full", "none", "left", "bottom", "right", "top")

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from facil_lt.config.setup import resolve
 from facil_lt.data.dataset import Dataset, Split
 from facil_lt.data.scenario import Scenario, build_scenario
-from facil_lt.grids import CIFAR, RHOS, SCENARIOS
+from facil_lt.papers.grids import CIFAR, RHOS, SCENARIOS
 from facil_lt.report.canvas import CATEGORIES, Canvas, render
 from facil_lt.report.exhibits import Picture
 from facil_lt.report.plots import bars_by_task, task_keys
-from facil_lt.settings import resolve
 
 CLASSES, IMAGES_A_CLASS = 100, 500
 

@@ -5,8 +5,8 @@ import io
 import re
 import unicodedata
 
+from facil_lt.core.text import spreadsheet_text
 from facil_lt.report.exhibits import Table
-from facil_lt.text import spreadsheet_text
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},

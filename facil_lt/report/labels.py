@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from facil_lt.grids import VARIANTS
-from facil_lt.options import spell
-from facil_lt.text import plural, printable
+from facil_lt.config.parts import REGISTRIES
+from facil_lt.core.options import spell
+from facil_lt.core.text import plural, printable
+from facil_lt.papers.grids import VARIANTS
 
 _DATASETS = {"cifar100": "CIFAR-100", "imagenet-subset": "ImageNet-Subset", "inaturalist": "iNaturalist"}
-_SPELLINGS = "AANets BiC DER DGR DMC EEIL EWC Finetuning Freezing Frozen GVAlign iCaRL IL2M Joint LDA LUCIR LwF LwM LWS"
-_SPELLINGS += " MAS PathInt PODNet RWalk SS-IL Tailor WA"
-_PARTS = {name.lower().replace("-", ""): name for name in _SPELLINGS.split()}
 _PRETRAINING = {"lvd142m": "LVD-142M", "in21k": "ImageNet-21k", "in22k": "ImageNet-21k", "in1k": "ImageNet-1k"}
 _VARIANTS = {
     "old_heads_trained_no_scaling": "+LWS, old heads trained, no scaling",
@@ -34,8 +32,8 @@ def pretraining_data(values: Mapping[str, Any]) -> str:
 
 
 def method_name(values: Mapping[str, Any]) -> str:
-    parts = [values["approach"]] + [values["stage2"]] * (values["stage2"] != "none")
-    return "+".join(_PARTS.get(part, printable(part)) for part in parts)
+    parts = [kind.recorded(values[kind.setting]) for kind in REGISTRIES if values[kind.setting] != "none"]
+    return "+".join(printable(part.label) for part in parts)
 
 
 def variant_name(given: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from facil_lt.files import write_atomically
+from facil_lt.core.files import write_atomically
 
 MANIFEST = "report.sha256"
 """In the format of `sha256sum`."""

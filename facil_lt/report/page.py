@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import jinja2
 
+from facil_lt.core.text import plural, printable
 from facil_lt.report.exhibits import NOT_RUN, NOTHING, Picture, Section, Table
 from facil_lt.report.runs import Runs
-from facil_lt.text import plural, printable
 
 SPARK_WIDTH, SPARK_HEIGHT = 70, 20
 

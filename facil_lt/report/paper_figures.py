@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from facil_lt import grids, published
-from facil_lt.grids import CIFAR, DEMO, IMAGENET, Design, Given, Scale
+from facil_lt.core.text import plural
+from facil_lt.papers import grids, published
+from facil_lt.papers.grids import CIFAR, DEMO, IMAGENET, Design, Given, Scale
 from facil_lt.report import plots
 from facil_lt.report.canvas import Canvas, Palette, render
 from facil_lt.report.exhibits import Exhibit, Picture, attributed
 from facil_lt.report.labels import dataset_name, place_name, sweep_command, train_command
 from facil_lt.report.plots import Panel
 from facil_lt.report.runs import Runs
-from facil_lt.text import plural
 
 _CURVES = "Task-agnostic accuracy over all classes seen; the average incremental accuracy is in parentheses."
 _BANDS = "A band is one standard deviation over seeds."

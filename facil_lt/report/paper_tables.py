@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from facil_lt import grids, published
-from facil_lt.grids import CIFAR, DEMO, IMAGENET, SHORT, Design, Given, Scale
+from facil_lt.papers import grids, published
+from facil_lt.papers.grids import CIFAR, DEMO, IMAGENET, SHORT, Design, Given, Scale
 from facil_lt.report.exhibits import (
     NOT_RUN,
     NOTHING,

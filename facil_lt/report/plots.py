@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from facil_lt.records import Record
+from facil_lt.core.records import Record
 from facil_lt.report.canvas import CATEGORIES, GREY, LIGHT_GREY, Canvas, Palette, draw_spread, task_colours
 from facil_lt.report.labels import method_name
 from facil_lt.report.runs import Repeats, Summary

@@ -9,56 +9,40 @@ from typing import Any
 
 import numpy as np
 
-from facil_lt.evaluation.metrics import FEW_SHOT_BELOW, mean
-from facil_lt.parts import approaches, stages
-from facil_lt.published import defaults_of
-from facil_lt.records import Record
+from facil_lt.config.identity import REPEATS, departures, nearest_preset
+from facil_lt.core.records import Record
+from facil_lt.core.text import plural, printable, task_sizes
 from facil_lt.report.labels import dataset_name, flags, method_name
 from facil_lt.report.runs import SPLIT_FIELDS, Repeats
-from facil_lt.settings import restore
-from facil_lt.text import plural, printable, task_sizes
+from facil_lt.runner.metrics import FEW_SHOT_BELOW, mean
 
 _IN_TITLE = ("dataset", "lt", "rho", "base_classes", "tasks", "pretrained", "score_on")
-_SPLIT = (*_IN_TITLE, "stop_after_task", "holdout", "subsample_seed", "order_seed")
+_SPLIT = (*_IN_TITLE, "task_sizes", "stop_after_task", "holdout", "subsample_seed", "order_seed")
 _NAMED_APART = (*_IN_TITLE, "approach", "stage2", "epochs", "exemplars", "memory", "approach_source")
-_OWN_LENGTHS = {"frozen": "Frozen trains the base task alone", "tailor": "Tailor sets its steps' lengths itself"}
 
 
 def _memory(repeats: Repeats) -> tuple[int, int]:
     return repeats.settings["exemplars"], repeats.settings["memory"]
 
 
-def _declares(repeats: Repeats, trait: str) -> bool:
-    part = approaches().get(repeats.settings["approach"])
-    return bool(part and getattr(part.declared, trait))
-
-
 def trained_epochs(repeats: Repeats) -> int:
     """A frozen pretrained network has the setting, and never uses it."""
-    untrained = _declares(repeats, "freezes_pretrained") and repeats.settings["pretrained"]
-    return 0 if untrained else repeats.settings["epochs"]
+    return repeats.setup.approach_part.cls.first_stage_epochs(repeats.setup, 0, 1, 1)
 
 
 def _length(epochs: int) -> str:
     return plural(epochs, "epoch") if epochs else "no training"
 
 
-def _departures(repeats: Repeats) -> dict[str, Any]:
-    defaults = defaults_of(repeats.settings)
-    settings = sorted(repeats.settings.items())
-    return {name: value for name, value in settings if name not in _NAMED_APART and defaults.get(name) != value}
+def _departures(repeats: Repeats, preset: str | None = None) -> dict[str, Any]:
+    changed = sorted(departures(repeats.setup, preset).items())
+    return {name: value for name, value in changed if name not in (*_NAMED_APART, *REPEATS)}
 
 
 def _preset_and_changes(repeats: Repeats) -> tuple[str, dict[str, Any]]:
     """The nearest preset and what differs from it; or, without presets, no name and the departures."""
-    known = _declares(repeats, "presets") and repeats.settings["stage2"] in stages()
-    overrides = restore(repeats.first["settings"]).overrides_by_preset() if known else {}
-    if not overrides:
-        return "", _departures(repeats)
-    nearest = min(overrides, key=lambda name: len(overrides[name]))
-    of_presets = set().union(*approaches()[repeats.settings["approach"]].declared.presets.values())
-    others = {name: value for name, value in _departures(repeats).items() if name not in of_presets}
-    return nearest, others | overrides[nearest]
+    preset, changes = nearest_preset(repeats.setup)
+    return preset, _departures(repeats, preset) | changes
 
 
 class Row:
@@ -66,7 +50,7 @@ class Row:
         self.label, self.repeats, settings = label, repeats, repeats.settings
         self.approach, self.epochs = settings["approach"], settings["epochs"]
         self.is_plain = settings["stage2"] == "none"
-        self.usual_length = self.epochs == defaults_of(settings | {"epochs": None})["epochs"]
+        self.usual_length = "epochs" not in departures(repeats.setup)
         self.choices = {*map(str, _departures(repeats).items()), self.epochs, _memory(repeats)}
         """What sets it apart from its method's defaults, and from the other rows."""
 
@@ -101,7 +85,7 @@ class Protocol:
             s["rho"] != 1 and f"ρ = {s['rho']:g}",
             f"{task_sizes(self.record['classes_per_task'])} classes",
             f"{memory:,} exemplars in all" if memory else f"{plural(exemplars, 'exemplar')} a class",
-            s["order_seed"] != defaults_of(s)["order_seed"] and f"class order {s['order_seed']}",
+            "order_seed" in departures(self._experiments[0].setup) and f"class order {s['order_seed']}",
             s["pretrained"] and "pretrained",
             s["score_on"] == "tuning" and "scored on tuning images",
         ]
@@ -120,18 +104,23 @@ class Protocol:
             return ""
         if not trained_epochs(self._experiments[0]):
             return "The pretrained backbone is not trained further."
-        used = {repeats.settings["approach"] for repeats in self._experiments}
+        own = {
+            r.settings["approach"]
+            for r in self._experiments
+            if r.setup.approach_part.cls.first_stage_epochs(r.setup, 1, 1, 2) != r.settings["epochs"]
+        }
         return (
-            "; ".join([f"{self.epochs} a task", *(_OWN_LENGTHS[name] for name in _OWN_LENGTHS if name in used)]) + "."
+            "; ".join([f"{self.epochs} a task", *(f"{name} sets its steps' lengths itself" for name in sorted(own))])
+            + "."
         )
 
     @functools.cached_property
     def shared(self) -> dict[str, Any]:
         """Departures from the defaults that tell no rows apart."""
-        departures = {name: value for repeats in self._experiments for name, value in _departures(repeats).items()}
+        changed = {name: value for repeats in self._experiments for name, value in _departures(repeats).items()}
         return {
             name: value
-            for name, value in sorted(departures.items())
+            for name, value in sorted(changed.items())
             if all(r.settings.get(name) == value for r in self._experiments)
         }
 
@@ -195,8 +184,7 @@ def protocols(experiments: Sequence[Repeats]) -> list[Protocol]:
     splits: dict[object, dict[tuple[int, int], list[Repeats]]] = defaultdict(lambda: defaultdict(list))
     for repeats in experiments:
         settings, record = repeats.settings, repeats.first
-        # Test is left out of the key, which names the exhibit's files.
-        split = tuple(settings[name] for name in _SPLIT if settings[name] != "test" or name != "score_on")
+        split = tuple(settings[name] for name in _SPLIT)
         key: object = (split, record["data_digest"], *(tuple(record[name]) for name in SPLIT_FIELDS))
         splits[key][_memory(repeats)].append(repeats)
 

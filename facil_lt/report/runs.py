@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from facil_lt.errors import FacilError
-from facil_lt.published import Identity, completed, identity, identity_of_given
-from facil_lt.records import Record, find_records, read_record
-from facil_lt.report.validation import first_faulty_field
-from facil_lt.settings import protocol
+from facil_lt.config.identity import REPEATS, Identity, effective, experiment_of, identity
+from facil_lt.config.setup import Setup, restore
+from facil_lt.core.errors import FacilError
+from facil_lt.core.records import Record, find_records, read_record
 
 Metric = Callable[[Record], float]
 SPLIT_FIELDS = ("class_names", "classes_per_task", "images_per_class", "test_images_per_class")
@@ -63,7 +62,11 @@ class Repeats:
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        return protocol(completed(self.first["settings"]))
+        return {name: value for name, value in effective(self.setup).items() if name not in REPEATS}
+
+    @functools.cached_property
+    def setup(self) -> Setup:
+        return restore(self.first["settings"])
 
     @functools.cached_property
     def data(self) -> tuple[str, tuple[str, ...]]:
@@ -115,10 +118,7 @@ class Runs:
             except FacilError as error:
                 self.left_out.append(str(error).replace(str(path), shown))
                 continue
-            if faulty := first_faulty_field(record):
-                self.left_out.append(f"{shown} is damaged: it has no valid {faulty}.")
-                continue
-            settings, seed = identity(record["settings"]), record["settings"]["seed"]
+            settings, seed = identity(restore(record["settings"]), REPEATS), record["settings"]["seed"]
             key = (settings, record["data_digest"], *(tuple(record[name]) for name in SPLIT_FIELDS))
             if (earlier := counted.setdefault((key, seed), shown)) != shown:
                 self.left_out.append(f"{shown} repeats seed {seed} of {earlier}, which alone is counted.")
@@ -131,7 +131,7 @@ class Runs:
 
     def matching(self, given: Mapping[str, Any]) -> list[Repeats]:
         """The experiments with these settings, one for each copy of the data, the most used copy first."""
-        found = self._by_identity.get(identity_of_given(given), []) if self._may_have(given) else []
+        found = self._by_identity.get(experiment_of(given), []) if self._may_have(given) else []
         return sorted(found, key=lambda repeats: (-self._runs_on[repeats.data], repeats.data))
 
     def find(self, given: Mapping[str, Any]) -> Repeats | None:

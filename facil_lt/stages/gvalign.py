@@ -1,6 +1,7 @@
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,17 +9,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.options import Option
+from facil_lt.core.seeds import derive_seed, stream
+from facil_lt.core.settings import Settings
+from facil_lt.data.catalog import IMAGENET_SIZED
 from facil_lt.networks.heads import CosineHead
-from facil_lt.options import Option
-from facil_lt.seeds import derive_seed, stream
-from facil_lt.settings import Settings
 from facil_lt.stages.base import Stage
-from facil_lt.task import Task
 from facil_lt.training.features import class_means, extract_features
 from facil_lt.training.feeds import Batch, Drawn, EncodedFeed, Feed, FeedWrapper
 from facil_lt.training.objective import Objective
 from facil_lt.training.optimisers import Steps
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
 
 
 class MixupFeed(FeedWrapper):
@@ -42,7 +44,7 @@ class MixupFeed(FeedWrapper):
         classes = torch.arange(self.classes, device=partners.device)
         targets = (batch.labels[:, None] == classes).to(share.dtype)
         mixed, mixed_labels = (share * own + (1 - share) * own[partners] for own in (batch.inputs, targets))
-        return Batch(torch.cat([batch.inputs, mixed]), batch.labels, mixed_labels)
+        return dataclasses.replace(batch, inputs=torch.cat([batch.inputs, mixed]), mixed_labels=mixed_labels)
 
 
 class GaussianFeed(Feed):
@@ -76,7 +78,12 @@ def global_covariance(features: Tensor, labels: Tensor, unit_length: bool = True
 
 
 class Gvalign(Stage):
-    """GVAlign (Kalla 2024): mixup in stage 1, then aligns all heads on Gaussians that share one covariance."""
+    """GVAlign (Kalla 2024): mixup in stage 1, then aligns all heads on Gaussians that share one covariance.
+
+    On CIFAR-100 it trains for 500 epochs a task, as in the paper.
+    """
+
+    label = "GVAlign"
 
     gvalign_mixup = Option(True, "Add the mixup loss to stage 1.")
     gvalign_mixup_alpha = Option(1.0, "Both parameters of mixup's Beta distribution.", above=0)
@@ -85,8 +92,21 @@ class Gvalign(Stage):
     gvalign_lr = Option(0.1, "Rate of the alignment.", above=0)
     gvalign_milestones = Option[list[int]]([], "Alignment steps after which its rate falls.", at_least=1)
 
+    dataset_defaults = {name: {"gvalign_milestones": [30, 60]} for name in IMAGENET_SIZED}
     needs_exemplars = True
     covariance: Tensor
+
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any], approach: type[Approach]) -> dict[str, Any]:
+        as_in_paper: dict[str, dict[str, Any]] = {
+            "cifar100": {"epochs": 500, "milestones": [250, 350, 450]},
+            "imagenet-subset": {"lucir_lambda": 5.0},
+        }
+        return {} if given["pretrained"] else as_in_paper.get(given["dataset"], {})
+
+    @classmethod
+    def step_cost(cls, settings: Settings) -> float:
+        return 2.0 if settings.values["gvalign_mixup"] else 1.0
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

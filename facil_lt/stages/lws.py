@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,16 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.options import Option
+from facil_lt.core.settings import Settings
 from facil_lt.networks.network import Output
-from facil_lt.options import Option
-from facil_lt.settings import Settings
 from facil_lt.stages.base import Stage
-from facil_lt.task import Task
 from facil_lt.training.feeds import EncodedFeed
 from facil_lt.training.objective import Objective
 from facil_lt.training.optimisers import Cosine
 from facil_lt.training.phase import Phase
 from facil_lt.training.samplers import class_balanced
+from facil_lt.training.task import Task
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class ScaledCrossEntropy:
 class Lws(Stage):
     """Learnable weight scaling (Liu 2022): retrains the newest head and one multiplier a class on balanced batches."""
 
+    label = "LWS"
+
     lws_epochs = Option(30, "Epochs of the second stage.", at_least=1, scales_with_epochs=True)
     lws_lr = Option(0.1, "Rate at the start of the cosine schedule.", above=0)
     lws_multiplier_lr_factor = Option(0.1, "Multipliers' rate as a share of the head's, after epoch 1.", at_least=0)
@@ -49,7 +51,13 @@ class Lws(Stage):
     lws_scaling = Option(True, "Learn the multipliers (Liu's Table 2).")
     lws_reset = Option(False, "Start the multipliers at 1 in every task, as the paper says; its code keeps them.")
 
+    dataset_defaults = {"digits": {"lws_epochs": 6}}
     needs_exemplars = True
+
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any], approach: type[Approach]) -> dict[str, Any]:
+        as_in_paper = given["dataset"] in ("cifar100", "imagenet-subset") and not given["pretrained"]
+        return {"skip_tiny_tasks": 10} if approach.skips_tiny_tasks and as_in_paper else {}
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

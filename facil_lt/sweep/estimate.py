@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from facil_lt.errors import FacilError
-from facil_lt.records import RECORD_NAME, read_record
+from facil_lt.config.setup import restore
+from facil_lt.core.errors import FacilError
+from facil_lt.core.records import RECORD_NAME, main_phases, read_record
 from facil_lt.sweep.survey import Entry
 
 # Measured on one AMD EPYC core: ResNet-32, 128 images of 32 pixels, bf16.
@@ -46,12 +47,17 @@ def estimate(entries: Sequence[Entry], results: Path, hardware: str, on_cpu: boo
 def _nominal(values: Mapping[str, Any], task: int, images: int, on_cpu: bool) -> float:
     """Seconds for a task's first stage at the stated rates."""
     size = NETWORK_COST.get(values["network"], 1) * (values["image_size"] / 32) ** 2
-    work = images / 128 * size * (TEACHER_FACTOR if task else 1) * (2 if values.get("gvalign_mixup") else 1)
+    work = images / 128 * size * (TEACHER_FACTOR if task else 1) * _method_cost(values)
     steps = math.ceil(images / values["batch_size"])
     if not on_cpu:
         return values["epochs"] * GPU_STEP_SECONDS * max(steps, work / 10)
     work *= 1 if values["precision"] == "bf16" else FLOAT32_FACTOR
     return values["epochs"] * (work * CPU_STEP_SECONDS + steps * STEP_OVERHEAD_SECONDS)
+
+
+def _method_cost(values: Mapping[str, Any]) -> float:
+    setup = restore(values)
+    return setup.approach_part.cls.step_cost(setup) * setup.stage_part.cls.step_cost(setup)
 
 
 def _kinds(values: Mapping[str, Any]) -> list[tuple[Any, ...]]:
@@ -69,7 +75,7 @@ def _measured_ratios(results: Path, hardware: str, on_cpu: bool) -> dict[tuple[A
             record = read_record(path)
             if record["hardware"] != hardware:
                 continue
-            values, first_stages = record["settings"], [p for p in record["phases"] if p["name"] == "stage 1"]
+            values, first_stages = record["settings"], main_phases(record)
             expected = sum(_nominal(values, phase["task"], phase["images"], on_cpu) for phase in first_stages)
             spent = record["seconds_unshared"] * (record["threads"] if on_cpu else 1)
             for kind in _kinds(values) if expected else ():

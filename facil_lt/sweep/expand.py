@@ -1,19 +1,22 @@
-"""From comma lists and grids to the settings of each run. No torch here."""
+"""From comma lists and grids to the settings of each run."""
 
 import itertools
 import math
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from facil_lt.config.identity import matching_preset
+from facil_lt.config.parts import APPROACHES, STAGES
+from facil_lt.config.setup import draft, resolve
+from facil_lt.core.errors import FacilError
+from facil_lt.core.options import Option, flag, spell
+from facil_lt.core.settings import FILE_SETTINGS
 from facil_lt.data.catalog import DATASETS, find_dataset
-from facil_lt.errors import FacilError
-from facil_lt.grids import GRIDS, METHOD, Given, unique
-from facil_lt.options import Option, flag, options_of, spell
-from facil_lt.parts import find_approach, find_stage
-from facil_lt.settings import FILE_SETTINGS, Settings, resolve
+from facil_lt.papers.grids import GRIDS, METHOD, Given, unique
 
 MAX_RUNS = 20_000
 MAX_FILE_BYTES = 2**22
@@ -28,12 +31,13 @@ def expand(flags: Mapping[str, Any], grids: Sequence[str] = (), only: Sequence[s
     if not (cells := [cell for cell in cells if all(_has(cell, *condition) for condition in wanted)]):
         raise FacilError(f"No run of the grid has {' and '.join(only)}.")
     kept = unique({name: value for name, value in cell.items() if name not in flags} for cell in cells)
-    runs = unique(_owned(_combine(kept, flags, Path.cwd())))
+    runs = _combine(kept, flags, Path.cwd())
+    # A built-in grid's values give way to the flags that make them moot. The user's own must all find a use.
+    asked = flags.keys() if all(grid.lower() in GRIDS for grid in grids) else {name for run in runs for name in run}
+    runs = unique(_owned(runs, asked))
     for run in runs:
-        try:
+        with _naming(run):
             resolve(run)
-        except FacilError as error:
-            raise FacilError(f"{error}\nIn the run with: {spell_all(run)}") from error
     return runs
 
 
@@ -46,23 +50,35 @@ def _key(text: str) -> str:
 
 
 def _options(run: Given) -> dict[str, Option[Any]]:
-    # With an exemplar, so that no method is refused here for a default that the run overrides.
     # Own data's default approach depends on whether it is pretrained.
-    settings = resolve({**_method(run), "exemplars": 1, "pretrained": run.get("pretrained", bool(run.get("weights")))})
-    return options_of(Settings) | settings.approach_part.options | settings.stage_part.options
+    return draft({**_method(run), "pretrained": run.get("pretrained", bool(run.get("weights")))})[0].options
 
 
 def _method(run: Mapping[str, Any]) -> Given:
     return {name: run[name] for name in METHOD if name in run}
 
 
-def _owned(runs: list[Given]) -> list[Given]:
-    """Each run with only the settings that its approach and stage have."""
-    trimmed = [{name: run[name] for name in run if name in owned} for run in runs for owned in [_options(run)]]
-    if unowned := {name for run in runs for name in run} - {name for run in trimmed for name in run}:
-        names = ", ".join(map(flag, sorted(unowned)))
-        raise FacilError(f"{names}: no approach or second stage in this sweep has such a setting.")
+def _owned(runs: list[Given], asked: Collection[str]) -> list[Given]:
+    """Each run with only the settings that it can use. A value that no run can use is refused."""
+    trimmed, used = [], set()
+    reasons: dict[tuple[str, str], str] = {}
+    for run in runs:
+        with _naming(run):
+            unused = draft(run)[1]
+        trimmed.append({name: value for name, value in run.items() if name not in unused})
+        reasons |= {(name, repr(run[name])): reason for name, reason in unused.items() if name in asked}
+        used |= {(name, repr(value)) for name, value in trimmed[-1].items()}
+    if refused := [reason for value, reason in reasons.items() if value not in used]:
+        raise FacilError("\n".join(["No run of this sweep can use what was given.", *dict.fromkeys(refused)]))
     return trimmed
+
+
+@contextmanager
+def _naming(run: Given) -> Iterator[None]:
+    try:
+        yield
+    except FacilError as error:
+        raise FacilError(f"{error}\nIn the run with: {spell_all(run)}") from error
 
 
 def _combine(cells: Sequence[Given], axes: Mapping[str, Any], folder: Path) -> list[Given]:
@@ -104,9 +120,9 @@ def _values(name: str, value: Any, is_list: bool, folder: Path) -> list[Any]:
 def _absolute(name: str, value: Any, folder: Path) -> Any:
     """A path as it holds from any working folder."""
     text, path = str(value).lower(), folder / os.path.expanduser(str(value))
-    is_file_approach = name == "approach" and text.endswith(".py")
+    is_plug_in = name in ("approach", "stage2") and text.endswith(".py")
     is_own_dataset = name == "dataset" and text not in DATASETS and os.path.exists(path)
-    return str(path) if is_file_approach or is_own_dataset or (name in FILE_SETTINGS and text) else value
+    return str(path) if is_plug_in or is_own_dataset or (name in FILE_SETTINGS and text) else value
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -124,9 +140,9 @@ def _has(cell: Given, name: str, text: str) -> bool:
     wanted = _values(name, text, isinstance(options[name].default, list), Path.cwd())
     if name in FILE_SETTINGS:
         return own.get(name) in wanted
-    find: Any = {"dataset": find_dataset, "approach": find_approach, "stage2": find_stage}.get(name)
-    settings = resolve(own)
-    value = settings.values[name] if name in settings.values else settings.matching_preset()
+    find: Any = {"dataset": find_dataset, "approach": APPROACHES.find, "stage2": STAGES.find}.get(name)
+    settings = draft(own)[0]
+    value = settings.values[name] if name in settings.values else matching_preset(settings)
     return value in [find(each).name if find else options[name].convert(each) for each in wanted]
 
 

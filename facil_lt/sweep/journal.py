@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from facil_lt.errors import FacilError
-from facil_lt.files import write_atomically
+from facil_lt.core.errors import FacilError
+from facil_lt.core.files import write_atomically
 from facil_lt.sweep.runs import Run
 
 Engine = Literal["local", "slurm"]

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from typing import Any
 
-from facil_lt.plan import Workspace
+from facil_lt.core.workspace import Workspace
 from facil_lt.sweep.journal import Journal
 from facil_lt.sweep.runs import Run
 from facil_lt.sweep.slots import Slots
@@ -36,7 +36,9 @@ def _context() -> Any:
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload(["facil_lt.experiment", *(m for m in sys.modules if m.startswith("facil_lt."))])
+    forkserver.set_forkserver_preload(
+        ["facil_lt.runner.experiment", *(m for m in sys.modules if m.startswith("facil_lt."))]
+    )
     # The server inherits this, and so outlives a signal to the whole job.
     with _handling_stop_signals(signal.SIG_IGN):
         forkserver.ensure_running()

@@ -1,4 +1,4 @@
-"""A sweep's runs as plain data, which workers, Slurm jobs and `status` can all hold. No torch here."""
+"""A sweep's runs as plain data, which workers, Slurm jobs and `status` can all hold."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from facil_lt.records import RECORD_NAME
+from facil_lt.core.records import RECORD_NAME
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 import os
 from collections.abc import Sequence
 
-from facil_lt.plan import Workspace
-from facil_lt.settings import Settings
+from facil_lt.core.workspace import Workspace
+from facil_lt.data.catalog import DatasetSpec
 
 SMALL_IMAGE_SIDE = 64
 SMALL_RUNS_PER_GPU = 4
@@ -47,8 +47,8 @@ class Slots:
     def threads(self) -> int:
         return max(1, self.cores // self.jobs)
 
-    def threads_for(self, workspace: Workspace, settings: Settings) -> int:
-        return workspace.threads or settings.dataset_spec.threads or self.threads
+    def threads_for(self, workspace: Workspace, dataset: DatasetSpec) -> int:
+        return workspace.threads or dataset.threads or self.threads
 
     def workspace(self, shared: Workspace, slot: int) -> Workspace:
         return dataclasses.replace(shared, device=self.devices[slot % len(self.devices)])

@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from facil_lt.errors import FacilError
-from facil_lt.plan import Workspace
+from facil_lt.core.errors import FacilError
+from facil_lt.core.workspace import Workspace
 from facil_lt.sweep.journal import Journal
 from facil_lt.sweep.pool import Pool
 from facil_lt.sweep.runs import Run, by_base

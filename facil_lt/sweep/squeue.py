@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from facil_lt.errors import FacilError
+from facil_lt.core.errors import FacilError
 
 TIMEOUT_SECONDS = 120
 

@@ -1,12 +1,12 @@
-"""Where each run of the sweeps in a results folder stands. No torch here."""
+"""Where each run of the sweeps in a results folder stands."""
 
 import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from facil_lt.errors import FacilError
-from facil_lt.records import RECORD_NAME, read_record
+from facil_lt.core.errors import FacilError
+from facil_lt.core.records import RECORD_NAME, read_record
 from facil_lt.sweep.journal import Journal
 from facil_lt.sweep.runs import Run, is_held
 from facil_lt.sweep.squeue import QueuedTask, queued_tasks

@@ -11,11 +11,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
-from facil_lt.errors import FacilError, Stopped
-from facil_lt.plan import Workspace, make_plan
+from facil_lt.core.errors import FacilError, Stopped
+from facil_lt.core.workspace import Workspace
 from facil_lt.sweep.runs import Run
 from facil_lt.sweep.slots import Slots
-from facil_lt.training.observer import LineObserver
+from facil_lt.training.observer import LineObserver, Titled
 
 Event = Literal["task", "finished", "stopped", "failed", "crashed"]
 STOP = "stop"
@@ -31,7 +31,7 @@ class _Reporter(LineObserver):
     def message(self, text: str) -> None:
         print(time.strftime("%Y-%m-%d %H:%M:%S"), text, flush=True)
 
-    def phase_started(self, task: int, name: str, steps: int, steps_done: int) -> None:
+    def phase_started(self, task: int, phase: Titled, steps: int, steps_done: int) -> None:
         if task:
             self._send(task)
 
@@ -67,13 +67,15 @@ def stop_signals() -> list[signal.Signals]:
 
 
 def _train(run: Run, workspace: Workspace, slots: Slots, reporter: _Reporter, log: Path) -> tuple[Event, Any]:
-    from facil_lt.experiment import run_plan
+    # Late, so that torch starts under the worker's environment.
+    from facil_lt.runner.experiment import run_plan
+    from facil_lt.runner.plan import make_plan
 
     try:
         plan = make_plan(run.given, workspace)
         if plan.name not in run.names:
             raise FacilError("Its approach file or its images have changed since the sweep began. Start it again.")
-        threads = slots.threads_for(workspace, plan.settings)
+        threads = slots.threads_for(workspace, plan.settings.dataset_spec)
         plan = dataclasses.replace(plan, workspace=dataclasses.replace(workspace, threads=threads))
         reporter.message(f"Process {os.getpid()} on {plan.device}, {threads} thread(s).")
         return "finished", run_plan(plan, reporter)["avg_inc_acc"]

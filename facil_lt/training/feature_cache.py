@@ -3,16 +3,15 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from facil_lt.data.images import Images
+from facil_lt.training.cache import SUFFIX, Cache
 from facil_lt.training.fingerprint import Fingerprint
-from facil_lt.training.storage import load_state, save_state, trim_cache
+from facil_lt.training.images import Images
 
 IMAGES_PER_FILE = 1024
 
@@ -24,18 +23,15 @@ Encode = Callable[[Images, slice], Tensor]
 class SharedFeatures:
     """The folder in which runs leave a pretrained backbone's features for one another."""
 
-    folder: Path
-    limit_bytes: float
+    cache: Cache
     run: str
-    model: str
-    """Its name: the same weights can serve two architectures."""
     borrowed: dict[str, float] = field(default_factory=lambda: {"images": 0, "seconds": 0.0, "cpu_seconds": 0.0})
     """What this run was spared by others."""
 
     def borrowed_phases(self) -> list[dict[str, Any]]:
         """The same for a record, so that its cost does not depend on which run came first."""
         cost = {name: round(value, 3) for name, value in self.borrowed.items()}
-        entry = {"task": 0, "name": "features", "epochs": 1, **cost, "images": round(cost["images"])}
+        entry = {"task": 0, "name": "features", "main": False, "epochs": 1, **cost, "images": round(cost["images"])}
         return [entry | {"restored_seconds": cost["seconds"], "cached": True}] if cost["images"] else []
 
 
@@ -63,7 +59,7 @@ class SharedFeatureTable(FeatureTable):
     def __init__(self, images: int, width: int, device: torch.device, shared: SharedFeatures, key: str) -> None:
         super().__init__(images, width, device)
         self.shared, self.key = shared, key
-        self._read: set[Path] = set()
+        self._read: set[str] = set()
         self._costs = np.zeros((images, 3))
         """Of each row that another run computed and this one has not used yet, in the order of `borrowed`."""
 
@@ -83,15 +79,15 @@ class SharedFeatureTable(FeatureTable):
             self._put(part.rows, encode(missing, span))
             state = {"rows": torch.tensor(part.rows), "features": self.features[part.rows].cpu()}
             cost = [len(part), time.perf_counter() - started, time.process_time() - cpu_started]
-            path = self.shared.folder / f"{self.key}-{Fingerprint(part.rows).key}.pt"
-            save_state(path, state | {"run": self.shared.run, "cost": cost})
-            self._read.add(path)
-        trim_cache(self.shared.folder, self.shared.limit_bytes)
+            name = f"{self.key}-{Fingerprint(part.rows).key}"
+            self.shared.cache.save(name, state | {"run": self.shared.run, "cost": cost})
+            self._read.add(name)
+        self.shared.cache.trim()
 
     def _read_new_files(self) -> None:
-        for path in sorted(set(self.shared.folder.glob(f"{self.key}-*.pt")) - self._read):
-            self._read.add(path)
-            if saved := load_state(path):
+        for name in sorted({path.stem for path in self.shared.cache.folder.glob(f"{self.key}-*{SUFFIX}")} - self._read):
+            self._read.add(name)
+            if saved := self.shared.cache.load(name):
                 new = ~self.known[saved["rows"].numpy()]
                 rows = saved["rows"].numpy()[new]
                 self._put(rows, saved["features"][new])

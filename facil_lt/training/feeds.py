@@ -1,7 +1,6 @@
 """Where a phase's batches come from."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,15 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from facil_lt.data.images import Images
-from facil_lt.data.transforms import BoxTransform, Transform
+from facil_lt.core.seeds import stream
+from facil_lt.data.transforms import Transform
 from facil_lt.networks.network import Network
-from facil_lt.seeds import stream
+from facil_lt.training.images import Images
 from facil_lt.training.samplers import Sampler, shuffled
 
 Drawn = tuple[Tensor, ...]
-
-GROWING_SIDES, SMALLEST_SIDE = (5 / 8, 3 / 4, 1), 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,8 @@ class Batch:
     labels: Tensor
     mixed_labels: Tensor | None = None
     """Class probabilities of extra rows of `inputs`, which follow the rows that `labels` covers."""
+    indices: Tensor | None = None
+    """Of each labelled image: its row in the training set, the same in every epoch and task."""
 
 
 class Feed:
@@ -62,38 +61,14 @@ class ImageFeed(Feed):
         return zip(
             store.batches(images.rows, self.batch_size),
             images.label_tensor().split(self.batch_size),
+            torch.tensor(images.rows, device=store.device).split(self.batch_size),
             torch.tensor(choices, dtype=torch.float32, device=store.device).split(self.batch_size),
             strict=False,
         )
 
     def assemble(self, drawn: Drawn) -> Batch:
-        pixels, labels, choices = drawn
-        return Batch(self.transform(pixels, choices), labels)
-
-
-class GrowingFeed(ImageFeed):
-    """Whole batches only, of images that reach their full size in the last third of `epochs`; 0 starts there."""
-
-    def __init__(self, images: Images, transform: Transform, batch_size: int, epochs: int) -> None:
-        super().__init__(images, transform, min(batch_size, len(images)))
-        self.size -= self.size % self.batch_size
-        self.epochs = epochs
-
-    def side(self, epoch: int) -> int:
-        full, thirds_left = self.transform.size, (self.epochs - 1 - epoch) * 3 // max(1, self.epochs)
-        if thirds_left <= 0 or not isinstance(self.transform, BoxTransform):
-            return full
-        return min(full, max(SMALLEST_SIDE, round(full * GROWING_SIDES[-1 - thirds_left])))
-
-    def draw(self, seed: int, epoch: int, first_step: int = 0) -> Iterator[Drawn]:
-        # The side travels as a shape, so that each has its own CUDA graph.
-        side = torch.empty(self.side(epoch), device=self.images.store.device)
-        whole = itertools.islice(super().draw(seed, epoch, first_step), self.steps - first_step)
-        return ((*drawn, side) for drawn in whole)
-
-    def assemble(self, drawn: Drawn) -> Batch:
-        pixels, labels, choices, side = drawn
-        return Batch(dataclasses.replace(self.transform, size=len(side))(pixels, choices), labels)
+        pixels, labels, indices, choices = drawn
+        return Batch(self.transform(pixels, choices), labels, indices=indices)
 
 
 class FeedWrapper(Feed):
@@ -115,4 +90,4 @@ class EncodedFeed(FeedWrapper):
 
     def assemble(self, drawn: Drawn) -> Batch:
         batch = self.inner.assemble(drawn)
-        return Batch(self.encoder.encode(batch.inputs)[0], batch.labels, batch.mixed_labels)
+        return dataclasses.replace(batch, inputs=self.encoder.encode(batch.inputs)[0])

@@ -2,25 +2,28 @@
 
 import functools
 import hashlib
+import pickle
+import random
 import sys
 import types
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-
-@functools.cache
-def _file_digest(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if Path(path).is_file() else ""
+from facil_lt.core.code import module_digest
 
 
 def _code_of(definition: Any) -> tuple[str, str]:
-    module = getattr(sys.modules.get(definition.__module__), "__dict__", {})
-    return definition.__qualname__, module.get("__source_digest__") or _file_digest(module.get("__file__") or "")
+    return definition.__qualname__, module_digest(sys.modules.get(definition.__module__))
+
+
+def _instructions(code: types.CodeType) -> object:
+    """Tells apart the lambdas of one scope, wherever in the file they stand."""
+    constants = [_instructions(each) if isinstance(each, types.CodeType) else each for each in code.co_consts]
+    return code.co_code, code.co_names, constants
 
 
 def _bytes_of(tensor: Tensor) -> np.ndarray:
@@ -28,11 +31,16 @@ def _bytes_of(tensor: Tensor) -> np.ndarray:
 
 
 class Fingerprint:
-    """An object can stand for itself with a `__fingerprint__` method, as a dataset does with its digest."""
+    """An object can stand for itself with a `__fingerprint__` method, as a dataset does with its digest.
 
-    def __init__(self, root: object) -> None:
+    Without values, the key says only which tensors there are, and what all else holds.
+    """
+
+    def __init__(self, root: object, with_values: bool = True) -> None:
         self.tensors: list[Tensor] = []
-        self._digest = hashlib.sha256()
+        self.torch_optimisers: list[torch.optim.Optimizer] = []
+        """They make their state lazily, so it is saved through their own `state_dict`."""
+        self._with_values, self._digest = with_values, hashlib.sha256()
         # Holding each visited object keeps its id from being reused.
         self._seen: dict[int, tuple[int, object]] = {}
         self._visit(root)
@@ -52,9 +60,11 @@ class Fingerprint:
             self._visit(list(value.items()))
         elif isinstance(value, set | frozenset):
             self._visit(sorted(value, key=repr))
+        elif isinstance(value, np.ndarray) and value.dtype.hasobject:
+            self._visit(value.tolist())
         elif isinstance(value, np.ndarray):
             self._add((value.dtype.str, value.shape))
-            self._digest.update(value.tobytes())
+            self._digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         elif id(value) in self._seen:
             self._add(("again", self._seen[id(value)][0]))
         else:
@@ -64,7 +74,11 @@ class Fingerprint:
     def _contents(self, value: Any) -> object:
         if isinstance(value, Tensor):
             self.tensors.append(value)
-            return str(value.dtype), tuple(value.shape), _bytes_of(value)
+            return (str(value.dtype), tuple(value.shape), _bytes_of(value)) if self._with_values else id(value)
+        if isinstance(value, torch.optim.Optimizer):
+            self.torch_optimisers.append(value)
+            weights = [group["params"] for group in value.param_groups]
+            return type(value), weights, Fingerprint(value.state_dict()).key if self._with_values else None
         if isinstance(value, type):
             return [_code_of(ancestor) for ancestor in value.__mro__]
         if isinstance(value, types.ModuleType):
@@ -73,7 +87,10 @@ class Fingerprint:
             return value.__func__, value.__self__
         if isinstance(value, types.FunctionType):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            return _code_of(value), value.__code__.co_firstlineno, value.__defaults__, value.__kwdefaults__, cells
+            body = _instructions(value.__code__) if value.__name__ == "<lambda>" else None
+            return _code_of(value), body, value.__defaults__, value.__kwdefaults__, cells
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random | torch.Generator):
+            return pickle.dumps(value)
         if isinstance(value, functools.partial):
             return value.func, value.args, value.keywords
         if hasattr(value, "__fingerprint__"):

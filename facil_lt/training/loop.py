@@ -7,7 +7,7 @@ the shared cache, to spare another run the same work.
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,20 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from facil_lt.errors import Diverged, Stopped
-from facil_lt.provenance import provenance
-from facil_lt.seeds import derive_seed
-from facil_lt.training.fingerprint import Fingerprint
+from facil_lt.core.errors import Diverged, Stopped
+from facil_lt.core.provenance import numerics
+from facil_lt.core.seeds import derive_seed
+from facil_lt.training.cache import Cache
 from facil_lt.training.observer import Observer
 from facil_lt.training.phase import Phase
+from facil_lt.training.phase_state import PhaseState
 from facil_lt.training.step import Step, make_step
-from facil_lt.training.storage import load_state, save_state, trim_cache
 
 CHECKPOINT_SECONDS = 60.0
+UNSAVABLE = (
+    "Task {task}, {phase}: its state cannot be saved, so if it is interrupted it starts again. "
+    "To resume within it, keep that state in tensors that exist beforehand and change in place."
+)
 
 
 @contextmanager
@@ -51,35 +55,35 @@ def holding(lock_file: Path, observer: Observer, waiting_message: str) -> Iterat
 class Trainer:
     device: torch.device
     seed: int
-    run_folder: Path
-    cache_folder: Path
-    cache_bytes: float
+    run: str
+    own: Cache
+    """The run's alone, so that no other run can push an unfinished step out of it."""
+    shared: Cache | None
     observer: Observer
     cuda_graphs: bool = False
     seconds_waited: float = 0.0
 
     def train(self, task: int, phase: Phase) -> dict[str, Any]:
         """Train a phase, or as much of it as is not saved already, and return its entry for the record."""
-        phase.activate()
-        seed = derive_seed(self.seed, task, phase.name)
-        step = make_step(phase, self.device, self.cuda_graphs)
-        platform = {name: value for name, value in provenance(self.device).items() if name != "commit"}
-        fingerprint = Fingerprint((step, seed, platform))
-        if task > 0 or not self.cache_bytes:
-            return self._train(task, step, seed, fingerprint, self.run_folder / "phases")
-
-        asked = time.perf_counter()
-        lock_file = self.cache_folder / f"{fingerprint.key}.lock"
-        with holding(lock_file, self.observer, "Waiting for another run that is training the same base task."):
-            self.seconds_waited += time.perf_counter() - asked
-            entry = self._train(task, step, seed, fingerprint, self.cache_folder)
-        trim_cache(self.cache_folder, self.cache_bytes)
+        with phase.active():
+            seed = derive_seed(self.seed, task, phase.name)
+            step = make_step(phase, self.device, self.cuda_graphs)
+            state = PhaseState(step, (Trainer, seed, numerics(self.device)), self.device)
+            key, asked = state.key if task else f"base-{state.key}", time.perf_counter()
+            waiting = f"Waiting for another run that is training the same {'phase' if task else 'base task'}."
+            with holding(self.shared.lock(key), self.observer, waiting) if self.shared else nullcontext():
+                self.seconds_waited += time.perf_counter() - asked
+                entry = self._train(task, step, seed, state, key)
+        if self.shared:
+            self.shared.trim()
         return entry
 
-    def _train(self, task: int, step: Step, seed: int, fingerprint: Fingerprint, folder: Path) -> dict[str, Any]:
-        phase, path = step.phase, folder / f"{fingerprint.key}.pt"
+    def _train(self, task: int, step: Step, seed: int, state: PhaseState, key: str) -> dict[str, Any]:
+        phase = step.phase
         torch.manual_seed(seed)
-        saved = _restore(path, fingerprint.tensors) or {"steps": 0, "seconds": 0.0, "cpu_seconds": 0.0, "run": None}
+        if saved := (self.shared and self.shared.load(key)) or self.own.load(key):
+            state.restore(saved.pop("state"))
+        saved = saved or {"steps": 0, "seconds": 0.0, "cpu_seconds": 0.0, "run": self.run}
         total, started, cpu_started = phase.epochs * phase.feed.steps, time.perf_counter(), time.process_time()
 
         def times() -> dict[str, float]:
@@ -88,24 +92,28 @@ class Trainer:
                 "cpu_seconds": saved["cpu_seconds"] + time.process_time() - cpu_started,
             }
 
-        self.observer.phase_started(task, phase.name, total, saved["steps"])
-        saved_at = started
+        self.observer.phase_started(task, phase, total, saved["steps"])
+        saved_at, savable = started, True
         for done in self._steps(task, step, seed, saved["steps"]):
             stop = self.observer.should_stop()
-            if stop or done == total or time.perf_counter() - saved_at >= CHECKPOINT_SECONDS:
-                state = {"tensors": [t.detach() for t in fingerprint.tensors], "random": torch.get_rng_state()}
-                save_state(path, {"steps": done, "run": self.run_folder.name, **times(), **state})
+            if savable and (stop or done == total or time.perf_counter() - saved_at >= CHECKPOINT_SECONDS):
+                if savable := state.is_whole():
+                    cache = self.shared if self.shared and (done == total or not task) else self.own
+                    cache.save(key, {"steps": done, "run": self.run, **times(), "state": state.saved()})
+                else:
+                    self.observer.message(UNSAVABLE.format(phase=phase.name, task=task))
                 saved_at = time.perf_counter()
             if stop:
                 raise Stopped
         return {
             "task": task,
             "name": phase.name,
+            "main": phase.main,
             "epochs": phase.epochs,
             "images": phase.feed.size,
             **{name: round(seconds, 3) for name, seconds in times().items()},
             "restored_seconds": round(saved["seconds"], 3),
-            "cached": saved["run"] not in (None, self.run_folder.name),
+            "cached": saved["run"] != self.run,
         }
 
     def _steps(self, task: int, step: Step, seed: int, done: int) -> Iterator[int]:
@@ -149,15 +157,3 @@ def _run_whole_epoch(step: Step, seed: int, epoch: int) -> None:
     for position, drawn in enumerate(phase.feed.draw(seed, epoch)):
         _set_rates(phase, epoch + position / phase.feed.steps)
         step(drawn)
-
-
-@torch.no_grad()
-def _restore(path: Path, tensors: list[torch.Tensor]) -> dict[str, Any] | None:
-    saved = load_state(path)
-    if saved is not None:
-        for tensor, value in zip(tensors, saved.pop("tensors"), strict=True):
-            tensor.copy_(value)
-        torch.set_rng_state(saved["random"])
-        with suppress(OSError):
-            path.touch()
-    return saved

@@ -1,9 +1,19 @@
 """How a run tells its caller what it is doing."""
 
 import time
-from typing import Any
+from typing import Any, Protocol
 
 LOG_LINE_SECONDS = 60
+
+
+class Titled(Protocol):
+    """What an observer sees of a phase."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def main(self) -> bool: ...
 
 
 class Observer:
@@ -12,7 +22,7 @@ class Observer:
     def message(self, text: str) -> None:
         pass
 
-    def phase_started(self, task: int, name: str, steps: int, steps_done: int) -> None:
+    def phase_started(self, task: int, phase: Titled, steps: int, steps_done: int) -> None:
         pass
 
     def step_done(self) -> None:

@@ -1,21 +1,19 @@
 """Update rules and their learning-rate schedules. Only the step calls them."""
 
+import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 Schedule = Callable[[float], float]
 """The rate after a number of epochs, which is fractional inside an epoch."""
-
-WARM_UP_SHARE = 0.05
-NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ_COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)
-MOST_CHANNELS_IN_FLOAT32 = 64
-"""Orthogonalising grows with the cube of the channels, and in ResNet-18 would outweigh the rest of a step."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +38,30 @@ class Cosine:
 
 
 @dataclass(frozen=True)
-class Triangle:
-    """A linear rise over the first twentieth of training, and a linear fall to zero."""
-
-    rate: float
-    epochs: int
+class Scaled:
+    schedule: Schedule
+    factor: float
 
     def __call__(self, epochs_done: float) -> float:
-        done = epochs_done / self.epochs
-        return self.rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+        return self.factor * self.schedule(epochs_done)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Weights whose rate is a multiple of `--lr`, or whose decay is not `--weight-decay`."""
+
+    parameters: Iterable[Tensor]
+    lr_factor: float = 1.0
+    weight_decay: float | None = None
+
+
+class Optimiser(Protocol):
+    parameters: list[Tensor]
+    schedule: Schedule
+    rate: Tensor
+    """Set from the schedule before each step."""
+
+    def update(self) -> None: ...
 
 
 class Sgd:
@@ -87,39 +100,35 @@ class Sgd:
         )
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
-    """A stack of matrices with their singular values brought near 1."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalised(matrices.mT).mT
-    linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
-    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = matrices @ matrices.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
-    return matrices
+class Adam:
+    """Fused Adam, with its state made as `Sgd`'s is. `decoupled` makes it AdamW."""
 
-
-class Muon(Sgd):
-    """Orthogonalised Nesterov momentum (Jordan 2024), for kernels that BatchNorm follows.
-
-    A kernel's length is reset before each step, in place of weight decay. `torch.optim.Muon` takes no convolutions.
-    """
-
-    def __init__(self, kernels: Iterable[Tensor], schedule: Schedule, momentum: float, bf16: bool = False) -> None:
-        super().__init__(kernels, schedule, momentum, 0.0)
-        self.bf16 = bf16
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        schedule: Schedule,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        decoupled: bool = False,
+    ) -> None:
+        self.parameters, self.decoupled = list(parameters), decoupled
+        self.schedule, self.momentum, self.weight_decay = schedule, momentum, weight_decay
+        self.rate = torch.zeros((), device=self.parameters[0].device)
+        self.state = [(torch.zeros_like(p), torch.zeros_like(p), torch.zeros_like(self.rate)) for p in self.parameters]
 
     @torch.no_grad()
     def update(self) -> None:
-        alike: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        for kernel, velocity in zip(self.parameters, self.velocities, strict=True):
-            if kernel.grad is not None:
-                velocity.mul_(self.momentum).add_(kernel.grad)
-                alike[kernel.shape].append((kernel, kernel.grad.add(velocity, alpha=self.momentum).flatten(1)))
-        for shape, pairs in alike.items():
-            directions = torch.stack([direction for _, direction in pairs])
-            coarse = self.bf16 and shape[0] > MOST_CHANNELS_IN_FLOAT32
-            steps = orthogonalised(directions.bfloat16() if coarse else directions).to(directions) * self.rate
-            for (kernel, _), step in zip(pairs, steps, strict=True):
-                kernel.mul_(math.sqrt(shape[0]) / kernel.norm()).sub_(step.reshape(shape))
+        used = [(p, p.grad, *state) for p, state in zip(self.parameters, self.state, strict=True) if p.grad is not None]
+        if not used:
+            return
+        parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
+        constants: dict[str, Any] = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "lr": self.rate}
+        constants |= {"weight_decay": self.weight_decay, "fused": True, "amsgrad": False, "maximize": False}
+        (adamw if self.decoupled else adam)(parameters, gradients, means, squares, [], steps, **constants)
+
+
+RULES: dict[str, Callable[[Iterable[Tensor], Schedule, float, float], Optimiser]] = {
+    "sgd": Sgd,
+    "adam": Adam,
+    "adamw": functools.partial(Adam, decoupled=True),
+}

@@ -1,5 +1,7 @@
 """A stretch of training, described as data."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from torch import nn
@@ -7,7 +9,7 @@ from torch import nn
 from facil_lt.networks.network import Network
 from facil_lt.training.feeds import Feed
 from facil_lt.training.objective import Objective
-from facil_lt.training.optimisers import Sgd
+from facil_lt.training.optimisers import Optimiser
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,26 @@ class Phase:
     network: Network
     feed: Feed
     objective: Objective
-    optimisers: list[Sgd]
+    optimisers: Sequence[Optimiser]
     epochs: int
     frozen_statistics: bool = False
     """Whether BatchNorm uses its stored statistics and leaves them as they are."""
     interlude: "Phase | None" = None
     """A phase that this one alternates with: its next epoch follows each epoch of this one."""
+    main: bool = True
+    """Whether a second stage may change it, as by mixing its images. False for a warm-up or a fine-tuning."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Afterwards `requires_grad` is as its owner set it, so that later phases know which weights are frozen."""
+        weights = [*self.network.parameters(), *(weight for each in self.optimisers for weight in each.parameters)]
+        wanted = [weight.requires_grad for weight in weights]
+        self.activate()
+        try:
+            yield
+        finally:
+            for weight, flag in zip(weights, wanted, strict=True):
+                weight.requires_grad_(flag)
 
     def activate(self) -> None:
         """Set the modes, and ask for the gradients that the optimisers use and no others."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from facil_lt.seeds import stream
+from facil_lt.core.seeds import stream
 
 Sampler = Callable[[np.ndarray, int, int], np.ndarray]
 """From the labels, the phase's seed and the epoch to the positions that the epoch visits."""

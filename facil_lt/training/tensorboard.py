@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from facil_lt.errors import FacilError
-from facil_lt.training.observer import Observer
+from facil_lt.core.errors import FacilError
+from facil_lt.training.observer import Observer, Titled
 
 
 class TensorBoardLog(Observer):
@@ -20,8 +20,8 @@ class TensorBoardLog(Observer):
     def message(self, text: str) -> None:
         self.inner.message(text)
 
-    def phase_started(self, task: int, name: str, steps: int, steps_done: int) -> None:
-        self.inner.phase_started(task, name, steps, steps_done)
+    def phase_started(self, task: int, phase: Titled, steps: int, steps_done: int) -> None:
+        self.inner.phase_started(task, phase, steps, steps_done)
 
     def step_done(self) -> None:
         self.inner.step_done()

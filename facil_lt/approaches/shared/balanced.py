@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facil_lt.data.images import Images
-from facil_lt.task import Task
 from facil_lt.training.feeds import Batch, Drawn, Feed
+from facil_lt.training.images import Images
 from facil_lt.training.samplers import class_balanced
+from facil_lt.training.task import Task
 
 
 def balanced_subset(task: Task) -> Images:

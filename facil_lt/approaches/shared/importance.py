@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.seeds import derive_seed
 from facil_lt.networks.network import Network
-from facil_lt.seeds import derive_seed
-from facil_lt.task import Task
 from facil_lt.training.objective import Objective, SupervisedLoss, cross_entropy
 from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
 
 
 def flatten(tensors: Iterable[Tensor]) -> Tensor:

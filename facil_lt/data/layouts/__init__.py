@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from facil_lt.core.errors import FacilError
 from facil_lt.data.layouts.folders import read_folders, unwrapped
 from facil_lt.data.layouts.lists import read_lists
 from facil_lt.data.layouts.tables import read_tables
 from facil_lt.data.listing import SPLIT_NAMES, Listing, children, files_under, split_named_in
-from facil_lt.errors import FacilError
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 

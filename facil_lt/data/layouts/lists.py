@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from facil_lt.core.errors import FacilError
 from facil_lt.data.listing import IMAGE_SUFFIXES, SPLIT_NAMES, Entry, Listing, read_text, split_named_in, written_label
-from facil_lt.errors import FacilError
 
 # Paths and labels may both hold spaces, so the line is cut after the image's extension.
 _END_OF_PATH = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\"']?([\s,;|]|$))", re.IGNORECASE)

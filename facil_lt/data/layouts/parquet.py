@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow
 from pyarrow.parquet import ParquetFile
 
+from facil_lt.core.errors import FacilError
 from facil_lt.data.decoding import Source
 from facil_lt.data.layouts.lists import image_path
 from facil_lt.data.listing import (
@@ -22,7 +23,6 @@ from facil_lt.data.listing import (
     split_named_in,
     written_label,
 )
-from facil_lt.errors import FacilError
 
 
 @contextmanager

@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from facil_lt.core.errors import FacilError
+from facil_lt.core.text import from_spreadsheet_text
 from facil_lt.data.layouts.lists import image_path
 from facil_lt.data.listing import (
     LABEL_COLUMNS,
@@ -21,8 +23,6 @@ from facil_lt.data.listing import (
     split_named_in,
     written_label,
 )
-from facil_lt.errors import FacilError
-from facil_lt.text import from_spreadsheet_text
 
 SEPARATORS = ",;\t|"
 SAMPLED_ROWS = 50

@@ -1,0 +1,1 @@
+"""From what a user gave to a run's settings and identity."""

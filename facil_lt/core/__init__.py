@@ -1,0 +1,1 @@
+"""What every layer shares: errors, files, seeds, devices, settings and the record."""

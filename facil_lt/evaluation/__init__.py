@@ -1,1 +1,0 @@
-"""Scoring on the test set, which nothing else holds."""

@@ -1,0 +1,1 @@
+"""The papers' grids and published numbers."""

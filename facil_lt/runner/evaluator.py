@@ -1,0 +1,78 @@
+"""Scores a learner after a task. The only holder of test images."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facil_lt.data.scenario import Scenario
+from facil_lt.networks.heads import Head, LinearHead
+from facil_lt.runner.learner import Learner
+from facil_lt.runner.metrics import Hits
+from facil_lt.runner.projection import project
+from facil_lt.training.images import Images, ImageStore
+
+PROJECTED_TASK = 1
+
+
+def _hits(scores: Tensor, images: Images) -> Hits:
+    return Hits.of(scores.argmax(1).cpu().numpy(), images.labels, scores.shape[1])
+
+
+def _within_own_task(scores: Tensor, labels: np.ndarray, classes_per_task: list[int]) -> Tensor:
+    task_of = np.repeat(np.arange(len(classes_per_task)), classes_per_task)
+    return scores.masked_fill(torch.tensor(task_of[labels, None] != task_of, device=scores.device), -torch.inf)
+
+
+def last_layer(head: Head) -> dict[str, Any]:
+    """Each class's weight length and bias, which show a head's lean toward new or common classes."""
+    biases = torch.cat(list(head.biases)).tolist() if isinstance(head, LinearHead) else None
+    return {
+        "head_weight_norms": [round(norm, 3) for norm in head.class_vectors().norm(dim=1).tolist()],
+        "head_biases": biases and [round(bias, 3) for bias in biases],
+    }
+
+
+class Evaluator:
+    def __init__(self, scenario: Scenario, test: ImageStore, train: ImageStore) -> None:
+        self.scenario, self.test, self.train = scenario, test, train
+        self.projection: dict[str, Any] | None = None
+        self.confusions: list[list[int]] = []
+        """Of the latest task: the true class, the class predicted in its place, and the number of images."""
+
+    @torch.no_grad()
+    def score(self, learner: Learner, task: int, head_before_stage2: Head) -> dict[str, Any]:
+        scenario, sizes = self.scenario, self.scenario.classes_per_task[: task + 1]
+        test = Images.of_classes(self.test, scenario.test, range(sum(sizes)))
+        held = Images.of_classes(self.train, scenario.validation, range(sum(sizes)))
+        features = learner.features(test)
+        scores = learner.scores(features)
+        hits, pairs = _hits(scores, test), np.column_stack([test.labels, scores.argmax(1).cpu().numpy()])
+        self.confusions = np.column_stack(
+            np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0, return_counts=True)
+        ).tolist()
+        results = {
+            "accuracy": hits.overall(),
+            "balanced_accuracy": hits.balanced(),
+            "ncm_accuracy": _hits(learner.nearest_mean_scores(features), test).overall(),
+            "validation_accuracy": _hits(learner.scores(learner.features(held)), held).overall() if len(held) else None,
+            **hits.by_shots(scenario.images_per_class),
+            "task_agnostic_matrix": hits.per_task(sizes),
+            "task_aware_matrix": _hits(_within_own_task(scores, test.labels, sizes), test).per_task(sizes),
+            "per_class_accuracy": hits.per_class(),
+        }
+        if not learner.settings.has_stage:
+            return results
+
+        if task == PROJECTED_TASK:
+            first = sum(sizes[:-1])
+            vectors = (head.class_vectors()[first:] for head in (head_before_stage2, learner.network.head))
+            new = slice(np.searchsorted(test.labels, first), None)
+            self.projection = project(features[new], test.labels[new], *vectors)
+        before = _hits(head_before_stage2(features)[0], test)
+        return results | {
+            "accuracy_before_stage2": before.overall(),
+            "per_class_accuracy_before_stage2": before.per_class(),
+            **learner.stage.analysis(),
+        }

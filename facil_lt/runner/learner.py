@@ -1,0 +1,139 @@
+"""An approach with its second stage: all that a run learns."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from facil_lt.approaches.base import Approach
+from facil_lt.config.setup import Setup
+from facil_lt.core.errors import FacilError
+from facil_lt.core.seeds import derive_seed
+from facil_lt.networks.network import Network, Output, evaluating
+from facil_lt.runner.exemplars import select_exemplars
+from facil_lt.stages.base import Stage
+from facil_lt.training.features import class_means, extract_features
+from facil_lt.training.feeds import EncodedFeed
+from facil_lt.training.images import Images
+from facil_lt.training.objective import Objective
+from facil_lt.training.optimisers import Sgd, Steps
+from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
+
+Train = Callable[[Phase], None]
+
+
+class Learner(nn.Module):
+    def __init__(self, settings: Setup, device: torch.device) -> None:
+        super().__init__()
+        self.settings, self.device = settings, device
+        torch.manual_seed(derive_seed(settings.seed, "network"))
+        self.approach: Approach = settings.approach_part.cls(settings)
+        self.stage: Stage = settings.stage_part.cls(settings)
+
+    @property
+    def network(self) -> Network:
+        return self.approach.network
+
+    def use(self, settings: Setup) -> None:
+        """Change training settings, such as a rate or a loss weight, from here on."""
+        self.settings = self.approach.settings = settings
+
+    def grow(self, new_classes: int) -> None:
+        torch.manual_seed(derive_seed(self.settings.seed, len(self.approach.classes_per_task), "grow"))
+        self.approach.grow(new_classes)
+        self.stage.grow(new_classes)
+        self.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._restorable = {name for name, _ in self.named_modules()}
+
+    def restore(self, classes_per_task: Sequence[int], state: Mapping[str, Tensor]) -> None:
+        """Load a `state_dict` into a new learner. Buffers take their saved shapes."""
+        for count in classes_per_task:
+            self.grow(count)
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        for name, value in state.items():
+            owner, _, attribute = name.rpartition(".")
+            if name not in parameters:
+                self.get_submodule(owner).register_buffer(attribute, torch.empty_like(value, device=self.device))
+        self.load_state_dict(state)
+
+    def first_stage(self, task: Task, new_classes: int, skip: bool = False) -> Iterator[Phase]:
+        """Each phase must be trained before the next is asked for."""
+        teacher = self.network.frozen() if task.index else None
+        self.stage.prepare(task, self.approach)
+        self.grow(new_classes)
+        if task.index and self.settings.warmup_epochs:
+            yield self._warm_up(task)
+        for phase in () if skip else self.approach.phases(task, teacher):
+            if task.index and self.settings.freeze_batchnorm:
+                phase = dataclasses.replace(phase, frozen_statistics=True)
+            yield self.stage.amend(phase, self.approach) if phase.main else phase
+
+    def _warm_up(self, task: Task) -> Phase:
+        """As in FACIL: the new head alone, on the new classes alone, with plain SGD."""
+        settings, network, old_classes = self.settings, self.network, self.approach.old_classes
+
+        def loss(output: Output, labels: Tensor) -> Tensor:
+            return F.cross_entropy(output.logits[:, old_classes:], labels - old_classes)
+
+        optimiser = Sgd(network.head.newest_parameters(), Steps(settings.lr * settings.warmup_lr_factor), 0.0, 0.0)
+        feed = EncodedFeed(self.approach.feed(task.new), network)
+        return Phase("warm-up", network, feed, Objective(loss), [optimiser], settings.warmup_epochs, main=False)
+
+    @torch.no_grad()
+    def remember(self, task: Task) -> Images:
+        """Choose the exemplars and update the class means. Returns the images that the next task may use."""
+        images, approach = task.images, self.approach
+        features = self.features(images)
+        if not features.isfinite().all():
+            raise FacilError(f"Training diverged in the last epoch of task {task.index}. Try a lower --lr.")
+        everything = np.arange(len(images))
+        kept = (
+            everything if approach.keeps_all_images else select_exemplars(task, self.network(features), self.settings)
+        )
+
+        # Without a memory, a class's mean comes from its own task's images and then stays as it is.
+        used = kept if len(kept) else everything
+        means = F.normalize(class_means(features[used], images[used].label_tensor(), approach.classes))
+        if not len(kept) and task.index:
+            means[: approach.old_classes, : approach.class_means.shape[1]] = approach.class_means
+        approach.class_means = means
+        return images[kept]
+
+    def second_stage(self, task: Task, train: Train) -> None:
+        for phase in self.stage.phases(task, self.approach):
+            train(dataclasses.replace(phase, main=False))
+        torch.manual_seed(derive_seed(task.seed, task.index, "consolidate"))
+        self.approach.consolidate(task)
+        self.approach.calibrate(task, self.stage.adjust)
+        late = (name for name, module in self.named_modules() if name not in self._restorable and module.state_dict())
+        if name := next(late, None):
+            raise FacilError(f"{name} could not be restored from a checkpoint: create it in __init__ or in grow.")
+
+    def features(self, images: Images) -> Tensor:
+        return extract_features(self.network, images, self.approach.test_transform)
+
+    @torch.no_grad()
+    def scores(self, features: Tensor) -> Tensor:
+        """What predictions are made from: the head's logits after the second stage's and the approach's corrections."""
+        with evaluating(self):
+            output = self.network(features)
+            output = dataclasses.replace(output, logits=self.stage.adjust(output))
+            return output.logits if self.stage.replaces_head else self.approach.adjust(output)
+
+    def sizes(self, kept: Images) -> dict[str, int]:
+        """What is carried to the next task. The bytes are of all but the network: images and statistics."""
+        state = (tensor for name, tensor in self.state_dict().items() if not name.startswith("approach.network."))
+        image_bytes = len(kept) * math.prod(kept.store.pixels.shape[1:])
+        return {
+            "exemplars_stored": 0 if self.approach.keeps_all_images else len(kept),
+            "parameters": sum(weight.numel() for weight in self.parameters()),
+            "stored_bytes": image_bytes + sum(tensor.nbytes for tensor in state),
+        }
+
+    def nearest_mean_scores(self, features: Tensor) -> Tensor:
+        return F.normalize(features) @ self.approach.class_means.T

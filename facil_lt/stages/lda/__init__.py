@@ -1,0 +1,114 @@
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facil_lt.approaches.base import Approach
+from facil_lt.core.options import Option
+from facil_lt.core.settings import Settings
+from facil_lt.data.transforms import Mirror
+from facil_lt.networks.network import Output
+from facil_lt.stages.base import Stage
+from facil_lt.stages.lda.discriminant import Moments, cosines, discriminant
+from facil_lt.training.calibration import fit_scale
+from facil_lt.training.features import extract_features
+from facil_lt.training.fingerprint import Fingerprint
+from facil_lt.training.phase import Phase
+from facil_lt.training.task import Task
+
+FOLDS, CALIBRATION_IMAGES_PER_CLASS = 3, 12
+
+
+class Lda(Stage):
+    """Closed form: the nearest class mean, by cosine, after whitening by one shrunk covariance (Hayes 2020).
+
+    While the backbone stays as it is, the statistics cover every image so far. Once it has moved they are stale, and
+    are either taken again from the new images and the exemplars, or carried over to the new features.
+    """
+
+    label = "LDA"
+
+    lda_shrinkage = Option(0.2, "Weight of the identity in the shared covariance.", above=0, at_most=1)
+    lda_adaptive = Option(False, "With few images, raise the shrinkage to features / (features + images).")
+    lda_mirror = Option(False, "Take the statistics from mirrored training images too.")
+    lda_debias = Option(0.0, "Share of a mean's sampling noise to discount; favours rare classes.", at_least=0, below=1)
+    lda_drift = Option("retake", "What becomes of old statistics when the backbone moves.", choices=("retake", "carry"))
+
+    replaces_head = True
+    is_calibrated = True
+
+    counts: Tensor
+    means: Tensor
+    scatter: Tensor
+    backbone_digest: Tensor
+    centre: Tensor
+    whitening: Tensor
+    directions: Tensor
+
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any], approach: type[Approach]) -> dict[str, Any]:
+        """A shrinkage that the user gave is used as it is."""
+        return {"lda_adaptive": False} if "lda_shrinkage" in given else {}
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        for name in ("counts", "means", "scatter", "backbone_digest", "centre", "whitening", "directions"):
+            self.register_buffer(name, torch.empty(0))
+        self._before: Tensor | None = None
+
+    def prepare(self, task: Task, approach: Approach) -> None:
+        if task.index and self.lda_drift == "carry":
+            self._before = self._views(task, approach)
+
+    def phases(self, task: Task, approach: Approach) -> Iterator[Phase]:
+        views, labels = self._views(task, approach), torch.tensor(task.images.labels)
+        key = Fingerprint(list(approach.network.backbone.state_dict().values())).key
+        digest = torch.tensor(list(bytes.fromhex(key)), dtype=torch.uint8, device=views.device)
+        moved = self.backbone_digest.tolist() != digest.tolist()
+        before, self._before = self._before, None
+
+        if not task.index or (moved and before is None and len(task.old)):
+            moments = Moments.of(views, labels, approach.classes)
+        else:
+            old = Moments.around(*(tensor.cpu().double() for tensor in (self.counts, self.means, self.scatter)))
+            if moved and before is not None:
+                old = old.drifted(before, views, labels)
+            new = Moments.of(views[: len(task.new)], labels[: len(task.new)], approach.classes)
+            moments = new.plus(old.padded(approach.classes, views.shape[2]))
+        centre, whitening, directions = self._classifier(moments)
+        directions = directions * self._scale(moments, views, labels, task.random("calibration"))
+
+        self.counts, self.means, self.scatter, self.centre, self.whitening, self.directions = (
+            tensor.to(views)
+            for tensor in (moments.counts, moments.means, moments.scatter, centre, whitening, directions)
+        )
+        self.backbone_digest = digest
+        return iter(())
+
+    def _views(self, task: Task, approach: Approach) -> Tensor:
+        """Features by image and view, the plain view first."""
+        transforms = [approach.test_transform, *([Mirror(approach.test_transform.size)] if self.lda_mirror else [])]
+        return torch.stack([extract_features(approach.network, task.images, each) for each in transforms], 1)
+
+    def _classifier(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
+        width = len(moments.products)
+        least = width / (width + float(moments.counts.sum())) if self.lda_adaptive else 0
+        return discriminant(moments, max(self.lda_shrinkage, least), self.lda_debias)
+
+    def _scale(self, moments: Moments, views: Tensor, labels: Tensor, random: np.random.Generator) -> float:
+        """What makes the cosines log-probabilities, judged on images that are left out of the statistics in turn."""
+        by_class = [random.permutation(np.flatnonzero(labels.numpy() == label)) for label in labels.unique().tolist()]
+        spare = [rows[:CALIBRATION_IMAGES_PER_CLASS] for rows in by_class if len(rows) > 1]
+        if not spare:
+            return fit_scale(cosines(views[:, 0].cpu().double(), *self._classifier(moments)), labels)
+        folds = [np.concatenate([rows[fold::FOLDS] for rows in spare]) for fold in range(FOLDS)]
+        scores = []
+        for rows in folds:
+            without = moments.plus(Moments.of(views[rows], labels[rows], len(moments.counts)), sign=-1)
+            scores.append(cosines(views[rows, 0].cpu().double(), *self._classifier(without)))
+        return fit_scale(torch.cat(scores), labels[np.concatenate(folds)])
+
+    def adjust(self, output: Output) -> Tensor:
+        return cosines(output.features, self.centre, self.whitening, self.directions)

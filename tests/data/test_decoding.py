@@ -1,0 +1,134 @@
+"""Reading image files, and the cache that holds them."""
+
+import io
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from photos import photo, write_folders
+from PIL import Image
+from torchvision import transforms
+
+from facil_lt.core.errors import FacilError
+from facil_lt.data import cache
+from facil_lt.data.decoding import Preprocessing, decode_all
+from facil_lt.data.layouts import read_listing
+from facil_lt.training import images
+
+
+def encoded(image, kind="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return io.BytesIO(file.getvalue())
+
+
+def plain(mode, colour):
+    return Image.new(mode, (8, 8), colour)
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        (encoded(plain("L", 90)), (90, 90, 90)),
+        (encoded(plain("1", 1)), (255, 255, 255)),
+        (encoded(plain("RGB", (200, 30, 60)).quantize(), "GIF"), (200, 30, 60)),
+        (encoded(plain("RGB", (200, 30, 60)).quantize(), transparency=0), (255, 255, 255)),
+        (encoded(plain("RGBA", (200, 30, 60, 255))), (200, 30, 60)),
+        (encoded(plain("RGBA", (0, 0, 0, 128))), (127, 127, 127)),
+        (encoded(plain("LA", (10, 0))), (255, 255, 255)),
+        (encoded(plain("CMYK", (0, 255, 255, 0)), "JPEG"), (255, 0, 0)),
+        (encoded(plain("I;16", 100 * 257)), (100, 100, 100)),
+        (encoded(plain("I;16", 100 * 257), "PPM"), (100, 100, 100)),
+        (encoded(plain("F", 0.2), "TIFF"), (51, 51, 51)),
+    ],
+)
+def test_every_mode_gives_its_colour(file, expected):
+    np.testing.assert_allclose(Preprocessing(4)(file), np.broadcast_to(expected, (4, 4, 3)), atol=1)
+
+
+def test_exif_rotation_is_applied():
+    upright, exif = photo("a", 0, (10, 14)), Image.Exif()
+    exif[0x0112] = 6
+    stored = encoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    assert np.array_equal(Preprocessing(8)(stored), Preprocessing(8)(encoded(upright)))
+
+
+def test_the_cached_square_holds_torchvisions_test_crop():
+    usual = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
+    for size in np.random.default_rng(0).integers(100, 500, (8, 2)).tolist():
+        image = photo("a", 0, size)
+        ours = Preprocessing.around(224)(encoded(image, "BMP"))
+        assert ours.shape == (256, 256, 3)
+        assert np.array_equal(ours[16:240, 16:240], usual(image))
+
+
+def test_a_large_jpeg_is_close_to_its_full_decoding():
+    file = encoded(photo("a", 0, (12, 9)).resize((1200, 900), Image.Resampling.BICUBIC), "JPEG")
+    full = Preprocessing(32)(encoded(Image.open(file), "BMP")).astype(int)
+    assert np.abs(Preprocessing(32)(file) - full).max() <= 3
+
+
+def test_a_thin_strip_is_read():
+    assert Preprocessing(256)(encoded(Image.new("L", (60_000, 1), 7))).mean() == 7
+
+
+def test_postscript_is_never_run():
+    [outcome] = decode_all([encoded(plain("RGB", 0), "EPS")], Preprocessing(4))
+    assert "no image format" in outcome
+
+
+def read(root):
+    entries = read_listing(root).entries
+    pixels, failures = cache.cached_images(root, entries, Preprocessing(8))
+    fresh = list(decode_all([entry.path for entry in entries], Preprocessing(8)))
+    assert all(np.array_equal(pixels[row], image) for row, image in enumerate(fresh) if row not in failures)
+    return pixels
+
+
+def test_only_changed_files_are_decoded_again(tmp_path, monkeypatch):
+    root, decoded = write_folders(tmp_path, {"a": 3, "b": 2}), []
+    for number in (0, 1):
+        photo("c", number).save(tmp_path / "b" / f"{number}.bmp")
+    before = read(root)
+    held = before[:]
+    monkeypatch.setattr(cache, "sources_of", lambda entries: decoded.extend(entries) or [e.path for e in entries])
+    read(root)
+    assert decoded == []
+
+    # The same size and modification time, as `cp -p` leaves them.
+    target, stat = root / "b" / "0.bmp", (root / "b" / "0.bmp").stat()
+    shutil.copyfile(root / "b" / "1.bmp", target)
+    os.utime(target, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    (root / "a" / "1.png").unlink()
+    photo("a", 9).save(root / "a" / "9.png")
+    assert len(read(root)) == 7
+    assert [os.path.basename(entry.path) for entry in decoded] == ["9.png", "0.bmp"]
+    assert np.array_equal(before[:], held), "a job that has the old cache open keeps its images"
+
+
+@pytest.mark.parametrize("pattern", ["*.rgb", "index.json"])
+def test_a_damaged_cache_is_rebuilt_in_place(tmp_path, monkeypatch, pattern):
+    monkeypatch.setenv("FACIL_LT_CACHE", str(tmp_path / "cache"))
+    read(root := write_folders(tmp_path / "data"))
+    next((tmp_path / "cache").rglob(pattern)).write_bytes(b"{")
+    read(root)
+    assert len(list((tmp_path / "cache").rglob("*.rgb"))) == 1
+
+
+def test_a_disk_too_small_is_refused_before_decoding(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(FacilError, match="FACIL_LT_CACHE"):
+        read(write_folders(tmp_path))
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 100])
+def test_prefetched_batches_equal_direct_ones(tmp_path, monkeypatch, batch_size):
+    monkeypatch.setattr(images, "SMALLEST_PREFETCHED_BYTES", 0)
+    pixels = read(write_folders(tmp_path))
+    rows = np.random.default_rng(0).integers(0, len(pixels), 40)
+    batches = list(images.ImageStore(pixels, "", torch.device("cpu")).batches(rows, batch_size))
+    assert len(batches[0]) == min(batch_size, 40)
+    assert np.array_equal(torch.cat(batches), pixels[:][rows])

@@ -1,0 +1,57 @@
+"""Records and models that release 91e97d4 wrote, in fixtures/released, must serve every later release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from photos import write_folders, write_split
+
+import facil_lt
+
+RELEASED = Path(__file__).parent / "fixtures" / "released"
+EXPECTED = json.loads((RELEASED / "expected.json").read_text())
+RUNS = [name for name in EXPECTED if "given" in EXPECTED[name]]
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    write_split(tmp_path / "photos")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def plug_in(name):
+    return {"approach": "balanced_replay.py"} if "balanced_replay" in name else {}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_counts_as_finished(here, name):
+    record = facil_lt.run(**EXPECTED[name]["given"], results=".")
+    assert record == json.loads((RELEASED / "runs" / name / "result.json").read_text())
+    assert sorted(path.name for path in (here / "runs").iterdir()) == sorted(RUNS)
+
+
+def test_a_sweep_and_the_report_count_them(here, cli):
+    flags = ["--dataset", "digits", "--epochs", 2, "--tasks", 2, "--rho", 0.1, "--exemplars", 3, "--results", "."]
+    shown = cli("sweep", *flags, "--stage2", "lws", "--seed", "0,1", "--dry-run").output
+    assert "2 runs: 1 finished, 1 to do" in shown
+    assert "1 finished run came from other training code" in shown
+    assert cli("report", "--results", ".").exit_code == 0
+    tables = "".join(path.read_text() for path in here.glob("tables/*.md"))
+    for path in here.glob("runs/digits*/result.json"):
+        assert f"{json.loads(path.read_text())['avg_inc_acc']:.2f}" in tables
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_model_predicts_the_same_and_learns(here, name):
+    (folder,) = here.glob(f"*/{name}")
+    predictor = facil_lt.Predictor(folder, "cpu", **plug_in(name))
+    predictions = predictor.predict(write_folders(here / "probe", {"ant": 1, "bee": 1, "dog": 1}, first=50))
+    assert [each.classes for each in predictions] == EXPECTED[name]["classes"]
+    np.testing.assert_allclose([each.probabilities for each in predictions], EXPECTED[name]["probabilities"], atol=1e-4)
+
+    learned = facil_lt.learn(folder, write_folders(here / "more", {"gnu": 4, "hen": 3}), device="cpu", **plug_in(name))
+    assert facil_lt.Predictor(learned, **plug_in(name)).class_names == [*predictor.class_names, "gnu", "hen"]
