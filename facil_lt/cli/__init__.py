@@ -13,9 +13,14 @@ COMMANDS = {
     "sweep": "Train many runs, here or on Slurm.",
     "status": "Show which runs are running, queued, stopped or failed.",
     "report": "Write tables, figures and one HTML page from the run records.",
+    "table": "Make one table, with any settings as rows and columns.",
+    "plot": "Make one figure from the same kind of selection.",
     "data": "Show a dataset's classes, counts and tasks, and list its problems.",
     "predict": "Name the likeliest classes of images.",
     "learn": "Add to a finished run's model.",
+    "evaluate": "Score a model on labelled images, class by class.",
+    "export": "Write a model as ONNX.",
+    "cache": "Show or clear the cached images and features.",
     "list": "Name the approaches, second stages, datasets and networks.",
 }
 
