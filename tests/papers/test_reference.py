@@ -1,19 +1,15 @@
 """The project's committed records must stay readable, and keep filling the cells that they were run for."""
 
-from pathlib import Path
-
 import pytest
 
 from facil_lt.config.setup import restore
 from facil_lt.core.records import find_records, read_record
-from facil_lt.papers import published
+from facil_lt.papers import REFERENCE_RUNS, published
 from facil_lt.report.paper_tables import paper_tables
 from facil_lt.report.runs import Runs
 
-RESULTS = Path(__file__).parents[2] / "results"
+RESULTS = REFERENCE_RUNS.parent
 PATHS = find_records(RESULTS, reference=True)
-
-pytestmark = pytest.mark.skipif(not PATHS, reason="there are no records in results/reference")
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.parent.name)
