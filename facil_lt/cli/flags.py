@@ -1,6 +1,7 @@
 """Turns declared settings into command-line options."""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable
@@ -12,8 +13,9 @@ import click
 from facil_lt.config.parts import REGISTRIES
 from facil_lt.core.errors import FacilError
 from facil_lt.core.options import Option, flag, options_of, spell
-from facil_lt.core.settings import FILE_SETTINGS, Settings
+from facil_lt.core.settings import CORE_OPTIONS, FILE_SETTINGS, Settings
 from facil_lt.core.workspace import Workspace
+from facil_lt.data.choices import CHOICE_NAMES, LabelChoices
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -92,6 +94,21 @@ class SettingsCommand(click.Command):
 
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def label_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """One option for each field of `LabelChoices`. The command receives them together, as `choices`."""
+
+    @functools.wraps(command)
+    def with_choices(*arguments: Any, **options: Any) -> Any:
+        given = {name: value for name in CHOICE_NAMES if (value := options.pop(name)) is not None}
+        return command(*arguments, choices=LabelChoices(**given), **options)
+
+    file = click.Path(exists=True, dir_okay=False, path_type=Path)
+    for name in reversed(CHOICE_NAMES):
+        option = CORE_OPTIONS[name]
+        click.option(flag(name), type=file if name in FILE_SETTINGS else option.type, help=option.help)(with_choices)
+    return with_choices
 
 
 def workspace_options(command: F) -> F:

@@ -11,7 +11,7 @@ from facil_lt.core.options import Option, options_of
 Colour = tuple[float, float, float]
 TailRule = Literal["by-size", "by-position"]
 
-FILE_SETTINGS = ("weights", "class_order", "aux_dataset")
+FILE_SETTINGS = ("weights", "class_order", "aux_dataset", "train_labels", "test_labels")
 """Given as paths. Their values are the file's name and a digest, since records must hold no path of this machine."""
 
 
@@ -45,6 +45,12 @@ class Settings:
     subsample_seed = Option(0, "Seed that picks the images of the long tail.", at_least=0, at_most=4294967295)
     order_seed = Option(1993, "Seed of the class order.", at_least=0, at_most=4294967295)
     class_order = Option("", "A file of class names, one a line, in the order in which they are learned.")
+    train_labels = Option("", "The list, CSV or JSON file that labels own data's training images, if several could.")
+    test_labels = Option("", "The same for its test images.")
+    path_column = Option("", "The column that names each image: its header, or its number from 1.")
+    label_column = Option("", "The column with each image's class; `folder` takes the name of the image's folder.")
+    split_column = Option("", "The column that says train or test; `none` reads no column as the split.")
+    bit_depth = Option(0, "Bits that the values in 16-bit image files use, such as 10 or 12.", at_least=0, at_most=16)
     test_share = Option(
         0.2, "Share of each class drawn for testing, when own data has no test split.", above=0, below=1
     )

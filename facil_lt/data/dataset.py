@@ -50,6 +50,11 @@ class Dataset:
     skipped: Sequence[str] = ()
     """The problems that `--skip-problems` let pass."""
     notes: Sequence[str] = ()
+    labels_from: str = ""
+    test_from: str = ""
+    """Where the labels and the test split came from, for the plan."""
+    copies_left_out: int = 0
+    """Training images that were dropped for being identical to a test image."""
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -24,6 +24,8 @@ class Preprocessing:
     interpolation: str = "bilinear"
     squash: bool = False
     """Scale both sides instead, as some pretrained models expect."""
+    bit_depth: int = 0
+    """The bits that the values in 16-bit files use; 0 if the user has not said."""
 
     @classmethod
     def around(cls, image_size: int) -> "Preprocessing":
@@ -36,7 +38,7 @@ class Preprocessing:
         with Image.open(source, formats=[name for name in Image.ID if name != "EPS"]) as file:
             # A large JPEG decodes several times faster at a reduced scale. Twice the target leaves no trace.
             file.draft(None, (2 * self.side, 2 * self.side))
-            return np.asarray(self._square(_as_rgb(ImageOps.exif_transpose(file))))
+            return np.asarray(self._square(_as_rgb(ImageOps.exif_transpose(file), self.bit_depth)))
 
     def _square(self, image: Image.Image) -> Image.Image:
         side, resampling = self.side, Image.Resampling[self.interpolation.upper()]
@@ -50,10 +52,10 @@ class Preprocessing:
         return image.resize((width, height), resampling).crop((left, top, left + side, top + side))
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _as_rgb(image: Image.Image, bit_depth: int) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips these at 255, which leaves a 16-bit image white.
-        values = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
+        values = np.asarray(image, np.float32) / (1 if image.mode == "F" else 2 ** (bit_depth or 16) - 1)
         if not (values.min() >= 0 and values.max() <= 1):
             raise ValueError("its values lie outside 0 to 1 as floats, or 0 to 65535 as integers")
         image = Image.fromarray(np.round(values * 255).astype(np.uint8))

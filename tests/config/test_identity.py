@@ -13,10 +13,11 @@ from facil_lt.config.setup import resolve
 from facil_lt.core.errors import FacilError
 from facil_lt.core.settings import FILE_SETTINGS
 from facil_lt.core.workspace import Workspace
+from facil_lt.data.choices import CHOICE_NAMES
 from facil_lt.runner.plan import make_plan
 from facil_lt.sweep.expand import expand
 
-NAMING = ("dataset", "approach", "stage2", "network", "pretrained", *FILE_SETTINGS)
+NAMING = ("dataset", "approach", "stage2", "network", "pretrained", *FILE_SETTINGS, *CHOICE_NAMES)
 
 
 def other_values(option, value):

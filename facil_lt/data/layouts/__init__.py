@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from facil_lt.core.errors import FacilError
+from facil_lt.data.choices import NO_CHOICES, LabelChoices
 from facil_lt.data.layouts.folders import read_folders, unwrapped
 from facil_lt.data.layouts.lists import read_lists
 from facil_lt.data.layouts.tables import read_tables
@@ -11,7 +12,7 @@ from facil_lt.data.listing import SPLIT_NAMES, Listing, children, files_under, s
 TABLE_SUFFIXES = (".csv", ".tsv")
 
 
-def read_listing(path: Path) -> Listing:
+def read_listing(path: Path, choices: LabelChoices = NO_CHOICES) -> Listing:
     listing = _read_folder(path) if path.is_dir() else _read_files(path.parent, [path])
     if not listing.entries:
         raise FacilError(
