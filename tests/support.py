@@ -24,6 +24,8 @@ TIMING = ("seconds", "seconds_unshared", "resumed_from", "phases")
 
 
 def quick_plan(results, device="cpu", **given):
+    if given.get("lt") in ("conventional", "natural"):
+        given["rho"] = 1
     return make_plan(QUICK | given, Workspace(results=Path(results), device=device))
 
 

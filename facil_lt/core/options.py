@@ -11,8 +11,8 @@ import click
 from facil_lt.core.errors import FacilError
 
 T = TypeVar("T")
-LARGEST_NUMBER = 9 * 10**18
-"""It fits a 64-bit integer, and its square a float32."""
+LARGEST = {int: 2**63 - 1, float: 3.4e38}
+"""What a tensor can hold."""
 
 
 class HasValues(Protocol):
@@ -89,8 +89,8 @@ class Option(Generic[T]):
             raise FacilError(f"{flag(self.name)}: {error.message}") from error
         if isinstance(converted, float) and not math.isfinite(converted):
             raise FacilError(f"{flag(self.name)}: {value} is not a finite number.")
-        if isinstance(converted, int | float) and abs(converted) > LARGEST_NUMBER:
-            raise FacilError(f"{flag(self.name)}: {value} is too large; the limit is {LARGEST_NUMBER:.0e}.")
+        if (limit := LARGEST.get(type(converted))) and abs(converted) > limit:
+            raise FacilError(f"{flag(self.name)}: {value} is too large; the limit is {limit:.2g}.")
         return converted
 
 

@@ -184,7 +184,7 @@ def protocols(experiments: Sequence[Repeats]) -> list[Protocol]:
     splits: dict[object, dict[tuple[int, int], list[Repeats]]] = defaultdict(lambda: defaultdict(list))
     for repeats in experiments:
         settings, record = repeats.settings, repeats.first
-        split = tuple(settings[name] for name in _SPLIT)
+        split = tuple(str(settings[name]) for name in _SPLIT)
         key: object = (split, record["data_digest"], *(tuple(record[name]) for name in SPLIT_FIELDS))
         splits[key][_memory(repeats)].append(repeats)
 

@@ -36,7 +36,7 @@ class RunFolders:
     """A results folder's runs, listed once. A record says what it is: its folder may be named by another release."""
 
     def __init__(self, results: Path) -> None:
-        self.root = results / "runs"
+        self.root = Path(results) / "runs"
         self._records: dict[Path, Record | None] = {}
 
     @functools.cached_property

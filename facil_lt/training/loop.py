@@ -16,6 +16,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from facil_lt.core.errors import Diverged, Stopped
+from facil_lt.core.options import LARGEST
 from facil_lt.core.provenance import numerics
 from facil_lt.core.seeds import derive_seed
 from facil_lt.training.cache import Cache
@@ -147,7 +148,7 @@ class Trainer:
 
 def _set_rates(phase: Phase, epochs_done: float) -> None:
     for optimiser in phase.optimisers:
-        optimiser.rate.fill_(optimiser.schedule(epochs_done))
+        optimiser.rate.fill_(min(optimiser.schedule(epochs_done), LARGEST[float]))
 
 
 def _run_whole_epoch(step: Step, seed: int, epoch: int) -> None:

@@ -66,7 +66,9 @@ def folder(tmp_path_factory):
 def plan_for(folder, name, results=None, aux="noise", **given):
     options = APPROACHES[name].options
     extra = {key: value for key, value in (SHORTER | {"aux_dataset": folder / aux}).items() if key in options}
-    return quick_plan(results or folder / "results", approach=name, **SMALL | extra | given)
+    return quick_plan(
+        results or folder / "results", approach=name, **SMALL | extra | given | APPROACHES[name].cls.fixed
+    )
 
 
 NEED_TWO_NEW_CLASSES = ("dmc", "ssil")

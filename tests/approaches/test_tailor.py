@@ -239,7 +239,9 @@ def test_a_given_shrinkage_is_used_as_it_is():
 
 def test_sweeps_pick_by_preset_and_know_the_default_for_pretrained_own_data(tmp_path):
     assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 9
-    assert len(expand({"dataset": str(tmp_path), "pretrained": True, "tailor_smoothing": "0,0.1"})) == 2
+    assert len(expand({"dataset": str(tmp_path), "pretrained": True, "lda_debias": "0,0.1"})) == 2
+    with pytest.raises(FacilError, match="tailor does not train a pretrained network"):
+        expand({"dataset": str(tmp_path), "pretrained": True, "tailor_smoothing": "0,0.1"})
 
 
 def test_a_preset_with_a_pretrained_backbone_is_refused():

@@ -33,7 +33,7 @@ def test_where_each_variant_leaves_out_the_relu(build, signed_maps):
     assert [bool((stage < 0).any()) for stage in maps] == signed_maps
 
 
-@pytest.mark.parametrize("approach", ["lwf", "signed-features", "signed-maps"])
+@pytest.mark.parametrize("approach", ["lwf", "lucir", "podnet"])
 def test_folded_copy_equals_the_network_in_evaluation_mode(approach):
     network = grown_learner([4, 2], approach=approach).network.float()
     images = torch.rand(6, 3, 8, 8)

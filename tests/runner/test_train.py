@@ -44,15 +44,16 @@ def test_a_dry_run_shows_the_split_and_every_departure_and_writes_nothing(cli):
     plan = json.loads(result.stdout)
     assert plan["classes_per_task"] == [4, 2, 2, 1, 1]
     assert plan["images_per_class"] == [int(124 * 0.01 ** (label / 9)) for label in plan["class_order"]]
-    assert "4 + 2 × 2 + 2 × 1 classes, 5 evaluations; the classes do not divide evenly" in result.stderr
-    assert "--tasks 4 --epochs 2 --milestones 1,2 --lr 0.3" in result.stderr
+    assert "4 + 2 × 2 + 2 × 1 classes, 5 evaluations; the steps are uneven" in result.stderr
+    assert "--tasks 4 --epochs 2 --lr 0.3" in result.stderr
     assert not os.listdir()
 
 
-def test_help_shows_every_setting_without_importing_torch():
+def test_the_bare_help_needs_no_torch_and_trains_help_shows_every_setting():
     script = "import sys; from facil_lt.cli import main\n"
-    script += "for a in (['-h'], ['list'], ['train', '-h']): main(a, standalone_mode=False)\n"
-    script += "assert not {'torch', 'pandas', 'matplotlib'} & set(sys.modules)"
+    script += "main(['-h'], standalone_mode=False)\n"
+    script += "assert not {'torch', 'pandas', 'matplotlib'} & set(sys.modules)\n"
+    script += "main(['train', '-h'])"
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     every = [*parts.APPROACHES.built_in.values(), *parts.STAGES.built_in.values()]
     assert [

@@ -6,7 +6,7 @@ import torch
 from sklearn.covariance import shrunk_covariance
 from support import quick_plan, same_state, trained, trained_with_interruptions
 
-from facil_lt.stages.lda.discriminant import Moments, cosines, discriminant
+from facil_lt.stages.lda.discriminant import Moments, cosines, fit_discriminant
 from facil_lt.training.calibration import fit_scale
 from facil_lt.training.images import Images
 
@@ -24,12 +24,12 @@ def test_scores_equal_the_plain_formula(seed):
     expected = x @ precision @ m.T / np.sqrt(np.outer(np.diag(x @ precision @ x.T), np.diag(m @ precision @ m.T)))
 
     moments = Moments.of(torch.tensor(features), torch.tensor(labels), 4)
-    np.testing.assert_allclose(cosines(torch.tensor(features), *discriminant(moments, 0.2)), expected, atol=1e-9)
+    np.testing.assert_allclose(cosines(torch.tensor(features), *fit_discriminant(moments, 0.2)), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("features", [torch.eye(3), torch.zeros(3, 3), torch.tensor([[1.0, 0], [2, 0], [4, 0]])])
 def test_one_image_a_class_and_dead_units_stay_finite(features):
-    scores = cosines(features.double(), *discriminant(Moments.of(features, torch.arange(3), 3), 0.2))
+    scores = cosines(features.double(), *fit_discriminant(Moments.of(features, torch.arange(3), 3), 0.2))
     assert scores.isfinite().all() and np.isfinite(fit_scale(scores, torch.arange(3)))
 
 
@@ -39,7 +39,7 @@ def test_a_frozen_backbone_gives_the_classifier_of_all_images_at_once(tmp_path, 
     experiment, record = trained(plan)
     learner, images = experiment.learner, Images.of_classes(experiment.store, plan.scenario.train, range(10))
     features = learner.features(images)
-    joint = cosines(features.double(), *discriminant(Moments.of(features, images.label_tensor(), 10), 0.2))
+    joint = cosines(features.double(), *fit_discriminant(Moments.of(features, images.label_tensor(), 10), 0.2))
     scores = learner.scores(features).double()
     torch.testing.assert_close(scores / scores.norm(), joint / joint.norm(), atol=1e-5, rtol=1e-3)
     assert [phase["task"] for phase in record["phases"]] == plan.trained_tasks == [0]
@@ -95,7 +95,7 @@ def test_debiasing_evens_out_the_own_class_cosine_of_rare_and_common_classes():
     moments = Moments.of(features[train], labels[train], 20)
 
     def rare_over_common(debias):
-        own = cosines(features[test], *discriminant(moments, 0.2, debias)).gather(1, labels[test, None])
+        own = cosines(features[test], *fit_discriminant(moments, 0.2, debias)).gather(1, labels[test, None])
         return own[labels[test] >= 10].mean() / own[labels[test] < 10].mean()
 
     assert rare_over_common(0) < 0.85 and rare_over_common(1) == pytest.approx(1, abs=0.04)

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -47,6 +47,7 @@ class PathObjective(PenalisedObjective):
     def __init__(self, supervised: SupervisedLoss, weights: Iterable[Tensor], stiffness: Tensor | None) -> None:
         super().__init__(supervised, weights, stiffness)
         self.contributions = [torch.zeros_like(anchor) for anchor in self.anchors]
+        self._negated: tuple[Sequence[Tensor], Sequence[Tensor]] = (), ()
 
     @torch.no_grad()
     def before_update(self) -> None:
@@ -55,7 +56,8 @@ class PathObjective(PenalisedObjective):
 
     @torch.no_grad()
     def after_update(self) -> None:
-        descents, steps = self._negated
+        descents, steps = map(list, self._negated)
+        self._negated = (), ()
         torch._foreach_add_(steps, self.weights)
         torch._foreach_addcmul_(self.contributions, descents, steps)
 

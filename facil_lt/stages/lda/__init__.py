@@ -11,7 +11,7 @@ from facil_lt.core.settings import Settings
 from facil_lt.data.transforms import Mirror
 from facil_lt.networks.network import Output
 from facil_lt.stages.base import Stage
-from facil_lt.stages.lda.discriminant import Moments, cosines, discriminant
+from facil_lt.stages.lda.discriminant import Moments, cosines, fit_discriminant
 from facil_lt.training.calibration import fit_scale
 from facil_lt.training.features import extract_features
 from facil_lt.training.fingerprint import Fingerprint
@@ -95,7 +95,7 @@ class Lda(Stage):
     def _classifier(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
         width = len(moments.products)
         least = width / (width + float(moments.counts.sum())) if self.lda_adaptive else 0
-        return discriminant(moments, max(self.lda_shrinkage, least), self.lda_debias)
+        return fit_discriminant(moments, max(self.lda_shrinkage, least), self.lda_debias)
 
     def _scale(self, moments: Moments, views: Tensor, labels: Tensor, random: np.random.Generator) -> float:
         """What makes the cosines log-probabilities, judged on images that are left out of the statistics in turn."""

@@ -80,7 +80,7 @@ class Moments:
         return Moments.around(self.counts, means, matrix.T @ self.scatter @ matrix + unexplained * self.counts.sum())
 
 
-def discriminant(moments: Moments, shrinkage: float, debias: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
+def fit_discriminant(moments: Moments, shrinkage: float, debias: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
     """The centre of the class means, the matrix that whitens features, and each whitened mean's direction.
 
     Sampling noise lengthens a rare class's mean, and so lowers every cosine with it. `debias` is the share of that
