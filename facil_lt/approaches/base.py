@@ -69,6 +69,10 @@ class Approach(Method):
         """Whether `--as-published` changes this run."""
         return False
 
+    def __fingerprint__(self) -> object:
+        """Runs that differ only in what follows training then share all of its phases."""
+        return vars(self) | {"settings": self.settings.before_scoring()}
+
     @property
     def old_classes(self) -> int:
         return sum(self.classes_per_task[:-1])

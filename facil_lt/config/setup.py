@@ -34,11 +34,10 @@ class Setup(Settings):
     def options(self) -> dict[str, Option[Any]]:
         return CORE_OPTIONS | self.approach_part.options | self.stage_part.options
 
-    def __fingerprint__(self) -> object:
-        """What an approach's phases can depend on. Runs that differ only in what follows them then share them."""
+    def before_scoring(self) -> Mapping[str, Any]:
         source = self.approach_part.source
-        later = {"stage2", "stage2_source", *self.stage_part.options} - self.approach_part.options.keys()
-        hidden = {name for name in later if not (source and source.mentions(name))}
+        later = {"stage2", "stage2_source", "score_on", "stop_after_task", *self.stage_part.options}
+        hidden = {name for name in later - self.approach_part.options.keys() if not (source and source.mentions(name))}
         return {name: value for name, value in self.values.items() if name not in hidden}
 
 
@@ -129,10 +128,10 @@ def with_defaults(
         fixed["rho"] = 1.0
     if given.get("schedule", defaults["schedule"]) != "steps":
         fixed["milestones"] = []
-    fixed.pop("stage2", None)
 
     sources = {f"{name}_source": part.source for name, part in (("approach", approach), ("stage2", stage))}
-    values = defaults | given | fixed | {name: source.digest for name, source in sources.items() if source}
+    values = defaults | given | fixed | {"stage2": stage.name}
+    values |= {name: source.digest for name, source in sources.items() if source}
     facts = {"normalisation": (dataset.mean, dataset.std), "tail_rule": dataset.tail_rule}
     setup = Setup(values, **facts, dataset_spec=dataset, approach_part=approach, stage_part=stage)  # type: ignore[arg-type]
     return setup, defaults | fixed

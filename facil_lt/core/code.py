@@ -18,11 +18,12 @@ _TRAINS = ("approaches", "stages", "networks", "training", "data.transforms", "c
 """The package's other modules reach a result only through settings and images, which are compared by value."""
 _LIBRARIES = ("torch", "torchvision", "timm", "numpy", "__main__")
 """Never a plug-in's own code, even when they run from a checkout."""
+_PROSE = object()
 
 
-def _is_prose(node: object) -> bool:
+def _assigns_looks(node: ast.stmt) -> bool:
     match node:
-        case ast.Expr(ast.Constant(str())) | ast.Assign([ast.Name("label" | "colour")], ast.Constant(str())):
+        case ast.Assign([ast.Name("label" | "colour")], ast.Constant(str())):
             return True
     return False
 
@@ -31,7 +32,11 @@ def _outline(node: object) -> object:
     """Unlike `ast.dump`, the same under every version of Python."""
     match node:
         case list():
-            return [_outline(item) for item in node if not _is_prose(item)]
+            return [outline for item in node if (outline := _outline(item)) is not _PROSE]
+        case ast.Expr(ast.Constant(str())):
+            return _PROSE
+        case ast.ClassDef(name, bases, keywords, body, decorators):
+            return _outline([name, bases, keywords, decorators, [line for line in body if not _assigns_looks(line)]])
         case ast.Raise():
             return "raise"
         case ast.Constant(value):

@@ -106,6 +106,13 @@ class Settings:
     def exemplars_per_class(self, classes: int) -> int:
         return self.memory // classes if self.memory else self.exemplars
 
+    def before_scoring(self) -> Mapping[str, Any]:
+        """The values that an approach's training can depend on."""
+        return self.values
+
+    def __fingerprint__(self) -> object:
+        return self.values
+
     @property
     def has_stage(self) -> bool:
         return self.stage2 != CORE_OPTIONS["stage2"].default

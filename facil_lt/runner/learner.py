@@ -60,6 +60,8 @@ class Learner(nn.Module):
             if name not in parameters:
                 self.get_submodule(owner).register_buffer(attribute, torch.empty_like(value, device=self.device))
         self.load_state_dict(state)
+        for weight, trains in zip(self.approach.parameters(), state.get("trainable", ()), strict=False):
+            weight.requires_grad_(bool(trains))
 
     def first_stage(self, task: Task, new_classes: int, skip: bool = False) -> Iterator[Phase]:
         """Each phase must be trained before the next is asked for."""
@@ -110,6 +112,9 @@ class Learner(nn.Module):
         torch.manual_seed(derive_seed(task.seed, task.index, "consolidate"))
         self.approach.consolidate(task)
         self.approach.calibrate(task, self.stage.adjust)
+        trainable = [weight.requires_grad for weight in self.approach.parameters()]
+        if not all(trainable) or hasattr(self, "trainable"):
+            self.register_buffer("trainable", torch.tensor(trainable, device=self.device))
         late = (name for name, module in self.named_modules() if name not in self._restorable and module.state_dict())
         if name := next(late, None):
             raise FacilError(f"{name} could not be restored from a checkpoint: create it in __init__ or in grow.")

@@ -213,3 +213,29 @@ def test_a_record_counts_parameters_bytes_and_confusions(tmp_path):
     assert record["stored_bytes"][-1] == record["exemplars_stored"][-1] * 8 * 8 * 3 + 10 * 64 * 4
     wrong = [sum(count for true, _, count in record["confusions"] if true == label) for label in range(10)]
     assert [100 - 2 * count for count in wrong] == record["per_class_accuracy"][-1]
+
+
+def test_a_weight_that_was_frozen_stays_so_on_resuming(tmp_path, plug_in):
+    method = plug_in("""
+        class Mine(Approach):
+            def consolidate(self, task):
+                self.network.backbone.stem.requires_grad_(False)
+        """)
+    whole, _ = trained(quick_plan(tmp_path / "a", approach=method))
+    broken, _ = trained_with_interruptions(quick_plan(tmp_path / "b", approach=method), 10)
+    assert same_state(whole.learner, broken.learner)
+
+
+def test_a_setting_that_a_loss_reads_is_never_served_another_values_phase(tmp_path, plug_in):
+    stage = plug_in("""
+        class Mine(Stage):
+            heat = Option(1.0, "")
+            def loss(self, output, labels):
+                return torch.nn.functional.cross_entropy(output.logits / self.heat, labels)
+            def phases(self, task, approach):
+                optimisers = approach.optimisers(approach.network.head.parameters())
+                yield Phase("own", approach.network, approach.feed(task.images), Objective(self.loss), optimisers, 1)
+        """)
+    given = {"stage2": stage, "tasks": 1, "epochs": 1}
+    quick_run(tmp_path, **given)
+    assert outcome(quick_run(tmp_path, **given, heat=9)) == outcome(quick_run(tmp_path / "fresh", **given, heat=9))

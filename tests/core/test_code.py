@@ -10,6 +10,7 @@ class Method:
     weight = Option(1.0, "Help.", at_least=0)
 
     def loss(self, x):
+        label = "cat"
         if x < 0:
             raise ValueError("negative")
         return f"{x}", 2 * x
@@ -26,6 +27,7 @@ class Method:
         ("negative", "below zero", False),
         ("2 * x", "3 * x", True),
         ("2 * x", "2.0 * x", True),
+        ("cat", "dog", True),
         ("x < 0", "x <= 0", True),
         ("Option(1.0", "Option(2.0", True),
         ('f"{x}"', 'f"{x}s"', True),

@@ -39,7 +39,7 @@ def test_base_tasks_are_trimmed_last(tmp_path):
 @pytest.mark.parametrize("approach", ["lucir", "tailor"])
 def test_runs_that_differ_in_their_read_out_share_every_phase(tmp_path, approach):
     assert not any(cached(run_plan(quick_plan(tmp_path, approach=approach, stage2="none"))))
-    given = {"approach": approach, "stage2": "lda", "lda_shrinkage": 0.5}
+    given = {"approach": approach, "stage2": "lda", "lda_shrinkage": 0.5, "score_on": "tuning"}
     shared, fresh = (run_plan(quick_plan(folder, **given)) for folder in (tmp_path, tmp_path / "fresh"))
     assert cached(shared) == [True] * 3
     assert outcome(shared) == outcome(fresh)
