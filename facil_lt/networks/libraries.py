@@ -1,6 +1,7 @@
 """Models of timm and torchvision: what each expects of its input, and how it is built without its classifier."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -100,8 +101,12 @@ class TorchvisionModel(LibraryModel):
 
         extras: dict[str, Any] = {"image_size": size} if self.name.startswith("vit_") else {}
         if self.name in ("googlenet", "inception_v3"):
-            extras = {"aux_logits": False, "transform_input": pretrained, "init_weights": not pretrained}
-        model = models.get_model(self.name, weights=self.weights if download else None, **extras)
+            # torchvision loads their weights only with the auxiliary classifiers in place.
+            extras = {"transform_input": pretrained, "init_weights": not pretrained}
+            extras |= {} if download else {"aux_logits": False}
+        model: Any = models.get_model(self.name, weights=self.weights if download else None, **extras)
+        if self.name == "inception_v3":
+            model.aux_logits, model.AuxLogits = False, None
         linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
         if not linear:
             raise FacilError(f"torchvision's {self.name} has no linear classifier, so it has no features to take.")
@@ -111,6 +116,10 @@ class TorchvisionModel(LibraryModel):
 
     def stage_names(self, model: nn.Module) -> list[str]:
         return [name for name, _ in model.named_children() if name.startswith(("layer", "features", "trunk", "stage"))]
+
+    def adapt(self, weights: dict[str, Tensor], model: nn.Module) -> Mapping[str, Tensor]:
+        """DenseNet's official files have `norm.1` for today's `norm1`."""
+        return {re.sub(r"(denselayer\d+\.[a-z]+)\.([12]\.)", r"\1\2", name): value for name, value in weights.items()}
 
 
 def find_model(network: str) -> LibraryModel:

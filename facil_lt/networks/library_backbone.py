@@ -2,8 +2,10 @@
 
 import pickle
 import sys
+from collections import OrderedDict
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -34,7 +36,8 @@ class LibraryBackbone(Backbone):
         except FacilError:
             raise
         except Exception as error:  # The libraries and their HTTP clients share no base class of errors.
-            advice = " With no connection to the hub, give the weights as a file with --weights." if download else ""
+            offline = download and isinstance(error, OSError)
+            advice = " With no connection to the hub, give the weights as a file with --weights." if offline else ""
             raise FacilError(
                 f"Cannot build {settings.network} for images of {size} pixels (its own size is {source.size}): "
                 f"{_first_line(error)}.{advice}"
@@ -89,6 +92,9 @@ def _load_weights(model: nn.Module, source: LibraryModel, file: Path, network: s
     weights, left_out = _read_weights(file), tuple(f"{name}." for name in source.classifiers)
     try:
         adapted = source.adapt(weights, model)
-        model.load_state_dict({name: value for name, value in adapted.items() if not name.startswith(left_out)})
+        state: Any = OrderedDict((name, value) for name, value in adapted.items() if not name.startswith(left_out))
+        # MnasNet loads nothing without its version. Layers get none, so that they accept their older forms.
+        state._metadata = {"": {"version": model._version}}
+        model.load_state_dict(state)
     except (RuntimeError, LookupError) as error:
         raise FacilError(f"--weights {file} does not fit --network {network}: {_first_line(error)}") from error
