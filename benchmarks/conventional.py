@@ -17,6 +17,8 @@ from torchvision import transforms
 
 NORMALISE = [transforms.ToTensor(), transforms.Normalize((0.5071, 0.4866, 0.4409), (0.2009, 0.1984, 0.2023))]
 AUGMENT = [transforms.Pad(4), transforms.RandomResizedCrop(32), transforms.RandomHorizontalFlip()]
+# facil-lt turns TF32 off for its process. The baseline keeps that default of PyTorch's, and gets autotuning too.
+usual_cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True)
 
 
 class Pictures(Dataset):
@@ -121,12 +123,14 @@ class Conventional:
         loss.backward()
         self.optimiser.step()
 
+    @usual_cudnn
     def train_epoch(self, batches: DataLoader, old: int, new: int) -> None:
         self.model.train()
         for images, labels in batches:
             teacher = self.teacher if old else None
             self._update(loss_of(self.model, teacher, old, new, images.to(self.device), labels.to(self.device)))
 
+    @usual_cudnn
     def head_epoch(self, batches: DataLoader) -> None:
         """As in LWS: the backbone is frozen."""
         self.model.eval()
@@ -135,6 +139,7 @@ class Conventional:
                 features, _ = self.model.encode(images.to(self.device))
             self._update(F.cross_entropy(self.model.sigma * self.model.cosines(features), labels.to(self.device)))
 
+    @usual_cudnn
     @torch.no_grad()
     def scoring_epoch(self, batches: DataLoader) -> None:
         self.model.eval()

@@ -93,7 +93,7 @@ def time_approach(approach: str, workspace: Workspace, workers: int, steps: int)
     for precision in sorted({native_precision(device), "fp32"}):
         for graphs in {False, workspace.cuda_graphs}:
             own = make_plan({"approach": approach, "precision": precision}, replace(workspace, cuda_graphs=graphs))
-            contestants[precision + " captured" * graphs] = our_epochs(own)
+            contestants[f"{precision} captured" if graphs else precision] = our_epochs(own)
 
     for epochs in contestants.values():
         # A GPU must meet, and capture, every batch shape first. On a CPU one short epoch warms the allocator.

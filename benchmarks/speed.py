@@ -87,7 +87,7 @@ def main(
     plan = make_plan({}, workspace)
     tune_process(plan.device, None)
     epochs = epochs or (2 if plan.device.type == "cpu" else 160)
-    flags = ["--device", device, *(["--cuda-graphs"] * cuda_graphs), *(["--epochs", epochs] * (epochs != 160))]
+    flags = ["--device", device, "--epochs", epochs, *(["--cuda-graphs"] if cuda_graphs else [])]
     figures: dict[str, Any] = {**provenance(plan.device), "cores": os.cpu_count(), "arguments": sys.argv[1:]}
     click.echo(json.dumps(figures))
 
@@ -132,7 +132,7 @@ def main(
     if "run" in sections:
         seconds, records = run_for_records("train", "--stage2", "lws", *flags)
         compare("run", seconds, records)
-        records += run_for_records("train", "--stage2", "gvalign", *flags, "--epochs", epochs)[1]
+        records += run_for_records("train", "--stage2", "gvalign", *flags)[1]
         shares = {record["settings"]["stage2"]: round(share_outside_first_stage(record), 4) for record in records}
         report("share_outside_first_stage", shares, f"Share of 160 epochs outside stage 1 (scaled up): {shares}")
     if "grid" in sections:

@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from facil_lt.config import parts
 from facil_lt.training.step import Step
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 METHODS = [
     *(
         {"approach": name}
@@ -27,12 +26,6 @@ def name_of(given):
     return "+".join(map(str, given.values()))
 
 
-@pytest.fixture
-def exact_cuda():
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
-        yield
-
-
 def cuda_plan(folder, graphs, **given):
     # Five epochs, so that the short last batch is captured too.
     plan = quick_plan(folder, device="cuda", **{"epochs": 5} | given)
@@ -44,14 +37,12 @@ def assert_close_states(first, second, tolerance):
     torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance, check_device=False)
 
 
-@needs_cuda
 @pytest.mark.parametrize("given", METHODS, ids=name_of)
 def test_captured_equals_eager_across_tasks(tmp_path, exact_cuda, given):
     eager, captured = (trained(cuda_plan(tmp_path / str(graphs), graphs, **given))[0] for graphs in (False, True))
     assert_close_states(eager, captured, 1e-4)
 
 
-@needs_cuda
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_captured_equals_eager_after_resume(tmp_path, exact_cuda, precision):
     given = {"stage2": "lws", "precision": precision}
@@ -60,7 +51,6 @@ def test_captured_equals_eager_after_resume(tmp_path, exact_cuda, precision):
     assert_close_states(eager, resumed, 1e-4)
 
 
-@needs_cuda
 @pytest.mark.parametrize("given", METHODS[-2:], ids=name_of)
 def test_cuda_equals_cpu(tmp_path, exact_cuda, given):
     given = given | {"epochs": 1, "lr": 0.005, "selection": "random"}

@@ -13,6 +13,14 @@ WIDEST_QUARTERED, WIDEST_POOLED = 64, 256
 """In channels. A covariance grows with the square of the features' length, and its inversion with the cube."""
 
 
+def pool(maps: Tensor, grid: int) -> Tensor:
+    """Adaptive pooling to one cell or 2 × 2. MPS halves only even sides, so an odd one's shared middle is repeated."""
+    for axis in (2, 3):
+        if (side := maps.shape[axis]) % grid:
+            maps = torch.cat([maps.narrow(axis, start, side // 2 + 1) for start in (0, side // 2)], axis)
+    return F.adaptive_avg_pool2d(maps, grid)
+
+
 class LayeredBackbone(Backbone):
     """The square roots of each narrow block's mean output after the first stage, and then the usual pooled feature.
 
@@ -38,7 +46,7 @@ class LayeredBackbone(Backbone):
             for block in stage.children():
                 output = block(output)
                 if grid := next(grids):
-                    pooled.append(F.adaptive_avg_pool2d(output.detach(), grid).flatten(1))
+                    pooled.append(pool(output.detach(), grid).flatten(1))
             maps.append(output)
         usual = maps[-1].permute(0, 2, 3, 1).mean((1, 2), dtype=torch.float32)
         return torch.cat([torch.cat(pooled, 1).float().sqrt(), usual], 1), maps
