@@ -18,7 +18,10 @@ import signal
 import time
 from pathlib import Path
 
+import torch
+
 from facil_lt.approaches.base import Approach
+from facil_lt.core.devices import GpuUnusable
 
 
 class Obedient(Approach):
@@ -40,6 +43,12 @@ class Obedient(Approach):
             if order(".die-once").exists() or order(".die").exists():
                 order(".die-once").unlink(missing_ok=True)
                 os.kill(os.getpid(), signal.SIGKILL)
+            if order(".full").exists() or order(".full-once").exists():
+                order(".full-once").unlink(missing_ok=True)
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            if order(".busy-once").exists():
+                order(".busy-once").unlink()
+                raise GpuUnusable("It may be in exclusive mode.")
             if order(".raise").exists():
                 raise KeyError("a bug in the approach")
         return super().supervised_loss(output, labels)

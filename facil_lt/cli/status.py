@@ -17,7 +17,8 @@ def tally(runs: Collection[Status]) -> str:
 
 def show(runs: Collection[Status]) -> None:
     for run in sorted(runs, key=lambda run: STATES.index(run.state)):
-        click.echo(f"{run.state:<10}{run.name}" + (f": {run.detail}" if run.detail else ""))
+        label = "" if run.name.startswith(run.label) else f" ({run.label})"
+        click.echo(f"{run.state:<10}{run.name}{label}" + (f": {run.detail}" if run.detail else ""))
 
 
 @click.command("status")

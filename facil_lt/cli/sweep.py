@@ -36,7 +36,7 @@ class Matching(click.ParamType):
 
 
 NAME = Matching("name", r"[\w.,@:+-]+", "gpu-long")
-SIZE = Matching("size", r"(?i)\d+[KMGT]B?", "16G or 800M")
+SIZE = Matching("size", r"(?i)\d+[KMGT]B?|none", "16G, 800M or none")
 SBATCH = Matching("key=value", r"(--)?[a-z][a-z-]*(=[^\n\r']+)?", "qos=high or exclusive")
 COUNT = click.IntRange(1, 4096)
 
@@ -57,10 +57,10 @@ COUNT = click.IntRange(1, 4096)
 @slurm_option("--account", type=NAME, help="[default: yours]")
 @slurm_option("--time", type=Duration(), help="Limit after which a task saves and requeues.  [default: 4h]")
 @slurm_option("--gpus", type=click.IntRange(0, 64), metavar="N", help="[default: 1, or 0 with --device cpu]")
-@slurm_option("--cpus", type=COUNT, metavar="N", help="[default: one for each of --jobs]")
-@slurm_option("--mem", type=SIZE, help="[default: 3G for each of --jobs, or 8G with large images]")
+@slurm_option("--cpus", type=COUNT, metavar="N", help="[default: 1 a job, or 4 on a GPU with large images]")
+@slurm_option("--mem", type=SIZE, help="Or none.  [default: the images, and 3G a job; 8G with large images]")
 @slurm_option("--max-parallel", type=COUNT, metavar="N", help="Array tasks at once.  [default: 16]")
-@slurm_option("--sbatch", type=SBATCH, multiple=True, help="Any other sbatch option, such as qos=high.")
+@slurm_option("--sbatch", type=SBATCH, multiple=True, help="Any other sbatch option, such as gres=gpu:a100:1.")
 @slurm_option("--wait", is_flag=True, default=None, help="Stay until the jobs have ended.")
 def command(
     given: dict[str, Any],

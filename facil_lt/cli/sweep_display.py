@@ -8,19 +8,15 @@ import click
 
 from facil_lt.cli.durations import spoken
 from facil_lt.core.text import plural
-from facil_lt.sweep.estimate import CPU_STEP_SECONDS, GPU_STEP_SECONDS, Estimate
+from facil_lt.sweep.estimate import CPU_STEP_SECONDS, GPU_STEP_SECONDS, Estimate, gain_from
 from facil_lt.sweep.runs import by_base
 from facil_lt.sweep.survey import Entry, Survey
 
 
 def show_runs(found: Survey, queued: Collection[str] = ()) -> None:
-    """Each run with those of its settings that differ within the sweep and that its name leaves out."""
-    in_name = {"dataset", "lt", "rho", "tasks", "approach", "stage2", "epochs", "seed"}
-    values = {(name, repr(value)) for entry in found.entries for name, value in entry.settings.values.items()}
-    varying = {name for name, count in Counter(name for name, _ in values).items() if count > 1} - in_name
     for entry in found.entries:
-        shown = "".join(f"  {name}={value}" for name, value in entry.run.given.items() if name in varying)
-        click.echo(f"{_state(entry, queued):<10}{entry.run.name}{shown}")
+        label = f"  {entry.run.label}" if len(found.entries) > 1 else ""
+        click.echo(f"{_state(entry, queued):<10}{entry.run.name}{label}")
     click.echo()
 
 
@@ -54,7 +50,7 @@ def show_overview(found: Survey) -> None:
 def show_estimate(estimate: Estimate, at_once: int, threads: int, on_cpu: bool, where: str) -> None:
     if not (seconds := estimate.seconds.values()):
         return
-    wall = max(sum(seconds) / at_once, max(seconds)) / (threads if on_cpu else 1)
+    wall = max(sum(seconds) / at_once, max(seconds)) / (gain_from(threads) if on_cpu else 1)
     stated = (
         f"{CPU_STEP_SECONDS} s a ResNet-32 step on one core" if on_cpu else f"an assumed {GPU_STEP_SECONDS} s a step"
     )

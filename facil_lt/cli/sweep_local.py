@@ -1,5 +1,6 @@
 """`facil-lt sweep` on this machine."""
 
+import dataclasses
 import math
 import time
 
@@ -9,7 +10,7 @@ from filelock import FileLock
 
 from facil_lt.cli.durations import spoken
 from facil_lt.cli.sweep_display import fail_on, show_estimate, show_overview, show_runs
-from facil_lt.core.devices import choose_device
+from facil_lt.core.devices import find_device
 from facil_lt.core.provenance import hardware_name
 from facil_lt.core.text import plural
 from facil_lt.core.workspace import Workspace
@@ -32,8 +33,8 @@ def sweep_here(
     started: float,
     budget: float | None,
 ) -> None:
-    device = choose_device(workspace.device)
-    found = survey(runs, workspace, not dry_run, skip_absent)
+    device = find_device(workspace.device)
+    found = survey(runs, dataclasses.replace(workspace, device=str(device)), not dry_run, skip_absent)
     slots, on_cpu = _slots(found, workspace, device, jobs), device.type == "cpu"
     if dry_run:
         show_runs(found)

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from facil_lt.config.setup import restore
+from facil_lt.approaches.base import Approach
+from facil_lt.config.setup import Setup, restore
 from facil_lt.core.errors import FacilError
-from facil_lt.core.records import RECORD_NAME, main_phases, read_record
+from facil_lt.core.records import Record, find_records, main_phases, read_record
 from facil_lt.sweep.survey import Entry
+from facil_lt.sweep.work import Work, work_per_task
 
-# Measured on one AMD EPYC core: ResNet-32, 128 images of 32 pixels, bf16.
-CPU_STEP_SECONDS, TEACHER_FACTOR = 0.20, 1.225
+# Measured on an AMD EPYC: ResNet-32, 128 images of 32 pixels, bf16, one core; and the gain from a second thread.
+CPU_STEP_SECONDS, FORWARD_SHARE, TWO_THREAD_GAIN = 0.20, 0.225, 1.7
 # Assumed.
-FLOAT32_FACTOR, FORWARD_SHARE, GPU_STEP_SECONDS, STEP_OVERHEAD_SECONDS = 1.65, 1 / 3, 0.01, 0.003
+FLOAT32_FACTOR, GPU_STEP_SECONDS, STEP_OVERHEAD_SECONDS = 1.65, 0.01, 0.003
 # Multiplications relative to ResNet-32 at the same image size. Any other network counts as ResNet-32.
 NETWORK_COST = {"resnet8": 0.18, "resnet18": 0.54}
 
@@ -33,31 +35,44 @@ def estimate(entries: Sequence[Entry], results: Path, hardware: str, on_cpu: boo
     ratios = _measured_ratios(results, hardware, on_cpu)
     seconds, bases, from_records = {}, set(), 0
     for entry in entries:
-        values = entry.settings.values
-        ratio = next((ratios[kind] for kind in _kinds(values) if kind in ratios), None)
-        tasks = range(entry.run.base in bases, len(entry.images))
-        training = sum(_nominal(values, task, entry.images[task], on_cpu) for task in tasks)
-        encoding = FORWARD_SHARE * _nominal({**values, "epochs": 1}, 0, entry.encoded_only, on_cpu)
-        seconds[entry.run.name] = (ratio or 1) * (training + encoding)
+        ratio = next((ratios[kind] for kind in _kinds(entry.settings.values) if kind in ratios), None)
+        tasks = _nominal(entry.settings, entry.work, on_cpu)
+        seconds[entry.run.name] = (ratio or 1) * sum(tasks[1:] if entry.run.base in bases else tasks)
         from_records += ratio is not None
         bases.add(entry.run.base)
     return Estimate(seconds, from_records)
 
 
-def _nominal(values: Mapping[str, Any], task: int, images: int, on_cpu: bool) -> float:
-    """Seconds for a task's first stage at the stated rates."""
-    size = NETWORK_COST.get(values["network"], 1) * (values["image_size"] / 32) ** 2
-    work = images / 128 * size * (TEACHER_FACTOR if task else 1) * _method_cost(values)
-    steps = math.ceil(images / values["batch_size"])
-    if not on_cpu:
-        return values["epochs"] * GPU_STEP_SECONDS * max(steps, work / 10)
-    work *= 1 if values["precision"] == "bf16" else FLOAT32_FACTOR
-    return values["epochs"] * (work * CPU_STEP_SECONDS + steps * STEP_OVERHEAD_SECONDS)
+def gain_from(threads: int) -> float:
+    """Amdahl's law, through the gain measured for two threads."""
+    serial = 2 / TWO_THREAD_GAIN - 1
+    return 1 / (serial + (1 - serial) / threads)
 
 
-def _method_cost(values: Mapping[str, Any]) -> float:
-    setup = restore(values)
-    return setup.approach_part.cls.step_cost(setup) * setup.stage_part.cls.step_cost(setup)
+def _nominal(settings: Setup, tasks: Sequence[Work], on_cpu: bool) -> list[float]:
+    """Each task's seconds at the stated rates."""
+    approach, stage = settings.approach_part.cls, settings.stage_part.cls
+    size = NETWORK_COST.get(settings.network, 1) * (settings.image_size / 32) ** 2
+    teacher = 0 if approach.distillation_loss is Approach.distillation_loss else FORWARD_SHARE
+    seconds = []
+    for task, work in enumerate(tasks):
+        cost = approach.step_cost(settings) * stage.step_cost(settings) * (1 + teacher if task else 1)
+        arithmetic = size * (work.epochs * work.images * cost + work.encoded * FORWARD_SHARE) / 128
+        steps = work.epochs * math.ceil(work.images / settings.batch_size)
+        if on_cpu:
+            arithmetic *= 1 if settings.precision == "bf16" else FLOAT32_FACTOR
+            seconds.append(arithmetic * CPU_STEP_SECONDS + steps * STEP_OVERHEAD_SECONDS)
+        else:
+            seconds.append(GPU_STEP_SECONDS * max(steps, arithmetic / 10))
+    return seconds
+
+
+def nominal_seconds(record: Record) -> float:
+    """What the stated rates give for a finished run. A step's epochs need not be the base task's."""
+    trained = {phase["task"]: (phase["epochs"], phase["images"]) for phase in main_phases(record)}
+    first_stages = [trained.get(task, (0, 0)) for task in range(len(record["classes_per_task"]))]
+    work = work_per_task(first_stages, record)
+    return sum(_nominal(restore(record["settings"]), work, record["device"] == "cpu"))
 
 
 def _kinds(values: Mapping[str, Any]) -> list[tuple[Any, ...]]:
@@ -70,15 +85,13 @@ def _measured_ratios(results: Path, hardware: str, on_cpu: bool) -> dict[tuple[A
     """Real over nominal time, for each kind of run that has finished on this hardware."""
     real: dict[tuple[Any, ...], float] = defaultdict(float)
     nominal: dict[tuple[Any, ...], float] = defaultdict(float)
-    for path in (results / "runs").glob(f"*/{RECORD_NAME}"):
+    for path in find_records(results):
         with suppress(FacilError, KeyError, TypeError):
             record = read_record(path)
-            if record["hardware"] != hardware:
+            if record["hardware"] != hardware or (record["device"] == "cpu") != on_cpu:
                 continue
-            values, first_stages = record["settings"], main_phases(record)
-            expected = sum(_nominal(values, phase["task"], phase["images"], on_cpu) for phase in first_stages)
-            spent = record["seconds_unshared"] * (record["threads"] if on_cpu else 1)
-            for kind in _kinds(values) if expected else ():
-                real[kind] += spent
+            expected = nominal_seconds(record)
+            for kind in _kinds(record["settings"]):
+                real[kind] += record["seconds_unshared"] * (gain_from(record["threads"]) if on_cpu else 1)
                 nominal[kind] += expected
     return {kind: real[kind] / nominal[kind] for kind in real}

@@ -59,7 +59,7 @@ class Journal:
             raise FacilError(f"{path} is damaged. Delete its folder, which holds no results.") from error
 
     def log(self, run: Run) -> Path:
-        return self.folder / f"{run.name}.log"
+        return self.folder / f"{run.label or run.name}.log"
 
     def note(self, run: Run, state: Literal["queued", "running", "failed"], cause: str = "") -> None:
         write_atomically(self.folder / f"{run.name}.state", f"{state}\n{cause}")

@@ -53,6 +53,8 @@ class _Worker:
         theirs.close()
         self.run: Run | None = None
         self.in_base_task = False
+        self.had_company = False
+        """Whether another worker has held its device since its run began."""
 
     def send(self, order: object) -> None:
         # A dead worker is noticed when its pipe is read.
@@ -77,6 +79,7 @@ class Pool:
         """The signal that stopped the pool, if one did."""
         self._waiting: list[Run] = []
         self._workers: dict[int, _Worker] = {}
+        self._open_slots = list(range(slots.jobs))
         self._killed_once: set[str] = set()
         self._total = 0
         self._kill_at = math.inf
@@ -112,6 +115,10 @@ class Pool:
     def _busy(self) -> list[_Worker]:
         return [worker for worker in self._workers.values() if worker.run]
 
+    def _beside(self, slot: int) -> list[int]:
+        device = self.slots.device(slot)
+        return [other for other in self._open_slots if other != slot and self.slots.device(other) == device]
+
     def _next_run(self) -> Run | None:
         blocked = {worker.run.base for worker in self._busy() if worker.run and worker.in_base_task}
         ready = (run for run in self._waiting if run.base not in blocked)
@@ -119,7 +126,7 @@ class Pool:
         return next((run for run in ready if not run.is_training(self.workspace.results)), None)
 
     def _assign(self, context: Any) -> None:
-        for slot in range(self.slots.jobs):
+        for slot in self._open_slots:
             if slot in self._workers and self._workers[slot].run:
                 continue
             if (run := self._next_run()) is None:
@@ -129,8 +136,11 @@ class Pool:
             worker = self._workers[slot]
             self._waiting.remove(run)
             worker.run, worker.in_base_task = run, True
+            neighbours = [self._workers[other] for other in self._beside(slot) if other in self._workers]
+            for each in (worker, *neighbours):
+                each.had_company = bool(neighbours)
             self.journal.note(run, "running")
-            self.say(f"Started   {run.name}")
+            self.say(f"Started   {run.label or run.name}")
             worker.send((run, self.journal.log(run)))
 
     def _listen(self) -> None:
@@ -146,27 +156,47 @@ class Pool:
                 worker.in_base_task = False
                 continue
             run, worker.run = worker.run, None
-            if event in ("died", "crashed"):
+            if event in ("died", "crashed", "full", "unusable"):
                 # After an unknown error, such as one from CUDA, the process may be unfit for another run.
                 self._workers.pop(slot).close()
-            if run:
+            if run and event in ("full", "unusable") and self._make_room(slot, event, worker.had_company):
+                reason = "had no memory left" if event == "full" else "could not be used"
+                self._retry(run, f"{self.slots.device(slot)} {reason}; going on with {len(self._open_slots)} at once.")
+            elif run and event == "unusable":
+                hopeless, self._waiting = [run, *self._waiting], []
+                for each in hopeless:
+                    self._settle(each, event, detail)
+            elif run:
                 self._settle(run, event, _death(worker.process.exitcode) if event == "died" else detail)
+
+    def _make_room(self, slot: int, event: str, had_company: bool) -> bool:
+        """Gives up the slot if that can help, and says whether its run deserves another try.
+
+        A GPU that is merely full keeps its last slot: a run that does not fit there alone is itself at fault.
+        """
+        spare = len(self._open_slots) > 1 if event == "unusable" else had_company and bool(self._beside(slot))
+        if spare:
+            self._open_slots.remove(slot)
+        return spare or had_company
+
+    def _retry(self, run: Run, why: str) -> None:
+        self._waiting.insert(0, run)
+        self.journal.note(run, "queued")
+        self.say(f"Retrying  {run.label or run.name}: {why}")
 
     def _settle(self, run: Run, event: str, detail: Any) -> None:
         if event == "finished":
             self.finished.append(run)
-            self.say(f"Finished  {run.name}: {detail:.2f}  ({len(self.finished)} of {self._total})")
+            self.say(f"Finished  {run.label or run.name}: {detail:.2f}  ({len(self.finished)} of {self._total})")
         elif event == "stopped":
             self.journal.note(run, "queued")
         elif event == "died" and run.name not in self._killed_once:
             self._killed_once.add(run.name)
-            self._waiting.insert(0, run)
-            self.journal.note(run, "queued")
-            self.say(f"Retrying  {run.name}: {detail}")
+            self._retry(run, detail)
         else:
-            self.failed[run.name] = detail
+            self.failed[run.label or run.name] = detail
             self.journal.note(run, "failed", detail)
-            self.say(f"Failed    {run.name}: {detail}")
+            self.say(f"Failed    {run.label or run.name}: {detail}")
 
 
 def _death(exit_code: int) -> str:

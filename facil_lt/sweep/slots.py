@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from facil_lt.core.workspace import Workspace
 from facil_lt.data.catalog import DatasetSpec
+from facil_lt.training.images import READERS
 
 SMALL_IMAGE_SIDE = 64
 SMALL_RUNS_PER_GPU = 4
@@ -22,6 +23,11 @@ def usable_cores() -> int:
 def jobs_for_gpus(gpus: int, image_size: int) -> int:
     """One run on small images leaves a GPU waiting for kernel launches."""
     return gpus * (SMALL_RUNS_PER_GPU if image_size <= SMALL_IMAGE_SIDE else 1)
+
+
+def cores_per_gpu_run(image_size: int) -> int:
+    """Small images stay on the GPU. Large ones are streamed, by the readers and one more thread that copies."""
+    return 1 if image_size <= SMALL_IMAGE_SIDE else READERS + 2
 
 
 def gigabytes_per_run(image_size: int) -> int:
@@ -50,5 +56,8 @@ class Slots:
     def threads_for(self, workspace: Workspace, dataset: DatasetSpec) -> int:
         return workspace.threads or dataset.threads or self.threads
 
+    def device(self, slot: int) -> str:
+        return self.devices[slot % len(self.devices)]
+
     def workspace(self, shared: Workspace, slot: int) -> Workspace:
-        return dataclasses.replace(shared, device=self.devices[slot % len(self.devices)])
+        return dataclasses.replace(shared, device=self.device(slot))

@@ -6,9 +6,9 @@ import math
 import os
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from filelock import FileLock
@@ -17,55 +17,17 @@ from facil_lt.core.errors import FacilError
 from facil_lt.core.workspace import Workspace
 from facil_lt.sweep.journal import Journal
 from facil_lt.sweep.pool import Pool
+from facil_lt.sweep.request import Request
 from facil_lt.sweep.runs import Run, by_base
 from facil_lt.sweep.slots import Slots
 from facil_lt.sweep.squeue import ask, queued_tasks, require_slurm
-from facil_lt.sweep.status import ACTIVE, statuses
+from facil_lt.sweep.status import SETTLED, statuses
 
-WARNING_SECONDS = 120
-"""How long before its time limit a job is told to save. Slurm may tell it up to a minute sooner."""
-SHORTEST_SECONDS = 300
+CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+"""They say which cluster to ask. Other SLURM_ variables may describe a job that the sweep is submitted from."""
 MAX_REQUEUES = 100
 MAX_ARRAY_TASKS = 1000
 """Slurm's default MaxArraySize allows no more."""
-
-
-@dataclass(frozen=True)
-class Request:
-    """What each array task asks Slurm for."""
-
-    seconds: float
-    gpus: int
-    cpus: int
-    jobs: int
-    mem: str
-    max_parallel: int
-    partition: str | None = None
-    account: str | None = None
-    sbatch: Mapping[str, str | bool] = field(default_factory=dict)
-
-    @property
-    def slots(self) -> Slots:
-        # Each GPU is named, so a node that lacks one fails instead of training on its CPU.
-        return Slots(self.jobs, self.cpus, [f"cuda:{index}" for index in range(self.gpus)] or ["cpu"])
-
-    def parameters(self) -> dict[str, Any]:
-        return {
-            "partition": self.partition,
-            "account": self.account,
-            "time": math.ceil(self.seconds / 60),
-            "gpus_per_node": self.gpus or None,
-            "ntasks_per_node": 1,
-            "cpus_per_task": self.cpus,
-            # Since Slurm 22.05, srun does not take this over from sbatch.
-            "srun_args": [f"--cpus-per-task={self.cpus}"],
-            "mem": self.mem,
-            "array_parallelism": self.max_parallel,
-            "signal_delay_s": WARNING_SECONDS,
-            "stderr_to_stdout": True,
-            "wckey": None,
-            "additional_parameters": {"requeue": True, **self.sbatch},
-        }
 
 
 def check_cluster(workspace: Workspace) -> None:
@@ -98,7 +60,7 @@ def batches(runs: Sequence[Run], jobs: int) -> list[list[Run]]:
 def not_in_hand(runs: Sequence[Run], workspace: Workspace) -> list[Run]:
     """The runs that are neither finished, queued nor running."""
     known = statuses(workspace.results)
-    taken = {name for key, status in known.items() if status.state in ("finished", *ACTIVE) for name in key.split()}
+    taken = {name for key, status in known.items() if status.state in SETTLED for name in key.split()}
     return [run for run in runs if taken.isdisjoint(run.names)]
 
 
@@ -116,9 +78,11 @@ def submit(runs: Sequence[Run], workspace: Workspace, request: Request) -> list[
         journal = Journal.create(workspace.results, "slurm", work)
         executor = submitit.SlurmExecutor(journal.folder)
         executor.update_parameters(job_name=journal.job_name, **request.parameters())
+        kept = {name: os.environ[name] for name in CLUSTER_VARIABLES if name in os.environ} | request.variables
         try:
             # submitit prints sbatch's refusal as well as raising it.
             with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
+                os.environ.update(kept)
                 tasks = executor.map_array(ArrayTask(journal, workspace, request.slots), range(len(work)))
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
             shutil.rmtree(journal.folder)

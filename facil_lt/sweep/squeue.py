@@ -37,5 +37,6 @@ def ask(*command: str) -> str:
 def queued_tasks(job_names: list[str]) -> dict[tuple[str, int], QueuedTask]:
     """The array tasks that wait or run, by job name and index."""
     listing = ask("squeue", "--noheader", "--all", "--array", "--name", ",".join(job_names), "--format=%j|%K|%i|%T|%r")
-    rows = (line.split("|", 4) for line in listing.splitlines())
+    # With SLURM_CLUSTERS, a line may name the cluster.
+    rows = (line.split("|", 4) for line in listing.splitlines() if "|" in line)
     return {(name, int(index) if index.isdecimal() else 0): QueuedTask(*rest) for name, index, *rest in rows}

@@ -1,8 +1,9 @@
 """Where each run of the sweeps in a results folder stands."""
 
+import json
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from facil_lt.core.errors import FacilError
@@ -13,6 +14,8 @@ from facil_lt.sweep.squeue import QueuedTask, queued_tasks
 
 STATES = ("finished", "running", "queued", "stopped", "failed")
 ACTIVE = ("running", "queued")
+SETTLED = ("finished", *ACTIVE)
+"""A run in one of these states needs no new sweep."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Status:
     detail: str = ""
     job: str = ""
     """The Slurm job that holds the run, while one does."""
+    label: str = ""
+    """The values that tell it from its sweep's other runs."""
 
 
 def statuses(results: Path) -> dict[str, Status]:
@@ -31,14 +36,23 @@ def statuses(results: Path) -> dict[str, Status]:
     names = [journal.job_name for journal in journals if journal.on_slurm]
     queue = queued_tasks(names) if names and shutil.which("squeue") else {}
     found: dict[str, Status] = {}
+    # A run's folder is named anew when its plug-in is edited, and was named otherwise by earlier releases.
+    by_folder: dict[str, str] = {}
+    by_flags: dict[str, str] = {}
     for journal in journals:
         alive = is_held(journal.lock_file)
         for index, batch in enumerate(journal.batches()):
             for run in batch:
-                if run.key in found and found[run.key].state in ("finished", *ACTIVE):
+                same, flags = {by_folder.get(name, "") for name in run.names}, json.dumps(run.given, sort_keys=True)
+                if any(found[key].state in SETTLED for key in same & found.keys()):
                     continue
+                for key in (same | {by_flags.get(flags, "")}) & found.keys():
+                    if found[key].state not in SETTLED:
+                        del found[key]
                 task = queue.get((journal.job_name, index))
-                found[run.key] = _finished(run.folders(results)) or _unfinished(run, journal, index, task, alive)
+                status = _finished(run.folders(results)) or _unfinished(run, journal, index, task, alive)
+                found[run.key], by_flags[flags] = replace(status, label=run.label), run.key
+                by_folder |= dict.fromkeys(run.names, run.key)
     listed = {name for journal in journals for batch in journal.batches() for run in batch for name in run.names}
     for folder in sorted((results / "runs").glob("*/")):
         if folder.name not in listed:

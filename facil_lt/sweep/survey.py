@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from facil_lt.config.setup import Setup, resolve
+from facil_lt.core.devices import find_device, native_precision
 from facil_lt.core.errors import FacilError
 from facil_lt.core.workspace import Workspace
 from facil_lt.data.catalog import DatasetAbsent
@@ -16,7 +17,8 @@ from facil_lt.papers.grids import Given
 from facil_lt.runner.learner import Learner
 from facil_lt.runner.plan import Plan, RunFolders, make_plan
 from facil_lt.sweep.expand import spell_all
-from facil_lt.sweep.runs import Run
+from facil_lt.sweep.runs import Run, labelled
+from facil_lt.sweep.work import Work, work_per_task
 from facil_lt.training.fingerprint import Fingerprint
 from facil_lt.training.images import Images, ImageStore
 from facil_lt.training.task import Task
@@ -26,10 +28,8 @@ from facil_lt.training.task import Task
 class Entry:
     run: Run
     settings: Setup
-    images: list[int]
-    """Images in an epoch of each task's first stage."""
-    encoded_only: int
-    """The images of a run that trains nothing, each of which passes through the network once."""
+    work: list[Work]
+    image_bytes: int
     finished: bool
     started: bool
     other_code: bool
@@ -54,6 +54,9 @@ def survey(runs: Iterable[Given], workspace: Workspace, download: bool, skip_abs
     """Downloads and decodes data and pretrained weights here, before any worker or job needs them."""
     found, seen, fetched, folders = Survey(), set(), set(), RunFolders(workspace.results)
     why_absent: dict[str, str] = {}
+    either = ["bf16", "fp32"] if native_precision(find_device(workspace.device)) == "bf16" else ["fp32", "bf16"]
+    # Plans are made on the CPU, which leaves the GPUs to the workers.
+    workspace = dataclasses.replace(workspace, device="cpu")
     for given in runs:
         settings = resolve(given)
         spec = settings.dataset_spec
@@ -64,12 +67,12 @@ def survey(runs: Iterable[Given], workspace: Workspace, download: bool, skip_abs
         found.to_download |= {spec.name} if blank else set()
         try:
             plan = None if spec.name in why_absent else make_plan(given, workspace, folders, blank)
-            if plan and plan.name not in seen:
-                seen.add(plan.name)
-                entry = _entry(given, plan, settings.precision == "auto")
+            entry = plan and _entry(given, plan, either if settings.precision == "auto" else [settings.precision])
+            if entry and entry.run.name not in seen:
+                seen.add(entry.run.name)
                 needs_hub = settings.pretrained and not settings.weights and not entry.finished
                 if download and needs_hub and settings.network not in fetched:
-                    build_backbone(plan.settings)
+                    build_backbone(entry.settings)
                     fetched.add(settings.network)
                 found.entries.append(entry)
         except DatasetAbsent as error:
@@ -82,21 +85,21 @@ def survey(runs: Iterable[Given], workspace: Workspace, download: bool, skip_abs
                 break
     if why_absent and not (skip_absent and (found.entries or found.failed)):
         raise DatasetAbsent(next(iter(why_absent.values())))
+    named = zip(found.entries, labelled([entry.run for entry in found.entries]), strict=True)
+    found.entries = [dataclasses.replace(entry, run=run) for entry, run in named]
     return found
 
 
-def _entry(given: Given, plan: Plan, any_precision: bool) -> Entry:
-    plans = [plan]
-    if any_precision:
-        other = "fp32" if plan.settings.precision == "bf16" else "bf16"
-        plans.append(dataclasses.replace(plan, settings=plan.settings.replace(precision=other)))
+def _entry(given: Given, plan: Plan, precisions: list[str]) -> Entry:
+    plans = [dataclasses.replace(plan, settings=plan.settings.replace(precision=each)) for each in precisions]
+    plan = plans[0]
     record = next(filter(None, (each.finished_record() for each in plans)), None)
     finished, other_code = bool(record), bool(record and record.get("source_digest") != plan.code_digest)
     run = Run(given, [each.name for each in plans], plan.name if finished else base_key(plan))
-    work = zip(plan.training_images(), plan.epochs_per_task, strict=True)
-    images = [math.ceil(count * epochs / plan.settings.epochs) for count, epochs in work]
-    encoded_only = 0 if plan.trained_tasks else sum(map(len, plan.scenario.train + plan.scenario.test))
-    return Entry(run, plan.settings, images, encoded_only, finished, plan.folder.exists(), other_code)
+    work = work_per_task(list(zip(plan.epochs_per_task, plan.training_images(), strict=True)), plan.describe())
+    images = sum(map(len, plan.scenario.train + plan.scenario.test))
+    image_bytes = images * math.prod(plan.dataset.train.images.shape[1:])
+    return Entry(run, plan.settings, work, image_bytes, finished, plan.folder.exists(), other_code)
 
 
 def base_key(plan: Plan) -> str:

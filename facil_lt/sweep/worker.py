@@ -11,13 +11,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
+from facil_lt.core.devices import GpuFull, GpuUnusable, explaining_full_gpu
 from facil_lt.core.errors import FacilError, Stopped
 from facil_lt.core.workspace import Workspace
 from facil_lt.sweep.runs import Run
 from facil_lt.sweep.slots import Slots
 from facil_lt.training.observer import LineObserver, Titled
 
-Event = Literal["task", "finished", "stopped", "failed", "crashed"]
+Event = Literal["task", "finished", "stopped", "failed", "crashed", "full", "unusable"]
 STOP = "stop"
 
 
@@ -77,11 +78,15 @@ def _train(run: Run, workspace: Workspace, slots: Slots, reporter: _Reporter, lo
             raise FacilError("Its approach file or its images have changed since the sweep began. Start it again.")
         threads = slots.threads_for(workspace, plan.settings.dataset_spec)
         plan = dataclasses.replace(plan, workspace=dataclasses.replace(workspace, threads=threads))
-        reporter.message(f"Process {os.getpid()} on {plan.device}, {threads} thread(s).")
-        return "finished", run_plan(plan, reporter)["avg_inc_acc"]
+        reporter.message(f"Process {os.getpid()} on {plan.device}, {threads} thread(s), for {plan.folder}.")
+        with explaining_full_gpu():
+            return "finished", run_plan(plan, reporter)["avg_inc_acc"]
     except Stopped:
         reporter.message("Saved and stopped.")
         return "stopped", None
+    except (GpuFull, GpuUnusable) as error:
+        reporter.message(str(error))
+        return "full" if isinstance(error, GpuFull) else "unusable", str(error)
     except (FacilError, OSError) as error:
         reporter.message(str(error))
         return "failed", str(error)

@@ -173,7 +173,7 @@ def test_a_run_that_trains_nothing_shows_progress_stops_and_is_estimated(tmp_pat
         run_plan(broken, StopAfterATask())
     pending = survey([given | {"precision": "fp32"}], broken.workspace, False, False).pending
     [seconds] = estimate(pending, tmp_path, "", True).seconds.values()
-    assert seconds == pytest.approx((34 / 128 * 0.2 * 1.65 + 2 * 0.003) / 3)
+    assert seconds == pytest.approx(34 / 128 * 0.2 * 1.65 * 0.225)
     resumed = run_plan(broken)
     assert resumed["resumed_from"] == 1 and outcome(resumed) == outcome(record)
 

@@ -89,7 +89,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(grid):
     [
         ("seed: [0, 1]", "not TOML.*line 1"),
         ("", "holds no settings"),
-        ("sed = 1", "--sed: no approach"),
+        ("sed = 1", "--sed: no such setting"),
         ("seed = []", "--seed has no value"),
         ("seed = 1.5", "--seed"),
         ("[grid]\nseed = 1", r"\[grid\] is not a setting"),
@@ -105,7 +105,7 @@ def test_a_faulty_file_is_refused_with_its_cause(grid, text, cause):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (({"approach": "lwf", "lucir_lambda": "1"},), "--lucir-lambda: no approach"),
+        (({"approach": "lwf", "lucir_lambda": "1"},), "--lucir-lambda: no such setting"),
         (({"seed": "0,x"},), "--seed"),
         (({"approach": "lwf,eeil", "exemplars": "0"},), "(?s)eeil needs images.*--approach eeil"),
         (({}, ["papr"]), "neither a file nor one of"),

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,7 +30,8 @@ def test_a_sweep_trains_each_base_task_once_and_equals_unshared_runs(cli, tmp_pa
 
     # The second worker takes the other seed instead of waiting for the first one's base task.
     started = [line for line in result.output.splitlines() if line.startswith("Started")]
-    assert ["_seed0_" in line for line in started[:2]] == [True, False]
+    assert started[:2] == ["Started   exemplars=5,seed=0", "Started   exemplars=5,seed=1"]
+    assert {path.stem for path in results.glob("sweeps/*/*.log")} == {line.split()[1] for line in started}
     logs = "".join(path.read_text() for path in results.glob("sweeps/*/*.log"))
     assert "Waiting" not in logs
     assert len({line.split()[3] for line in logs.splitlines() if " Process " in line}) == 2
@@ -73,6 +75,32 @@ def test_killed_and_crashed_workers_are_replaced(cli, tmp_path):
     plain = unshared_outcomes(tmp_path / "plain", [{"approach": approach.name, "seed": seed} for seed in range(4)])
     assert outcomes(tmp_path / "results") == plain
     assert [record["resumed_from"] for record in records(tmp_path / "results").values()] == [2, 2, 2, None]
+
+
+@pytest.mark.parametrize("order", ["full-once", "busy-once"])
+def test_a_crowded_gpu_gets_fewer_runs_at_once(cli, tmp_path, order):
+    """Three runs fail together, so the last to report has the device to itself by then."""
+    approach = obedient_approach(tmp_path, *(f"{seed}.{order}" for seed in range(3)))
+    result = cli("sweep", *QUICK_FLAGS, "--approach", approach.name, "--seed", "0,1,2", "--jobs", 3)
+    assert result.exit_code == 0
+    assert re.findall(r"going on with (\d) at once", result.output) == ["2", "1", "1"]
+    assert [record["resumed_from"] for record in records(tmp_path / "results").values()] == [2, 2, 2]
+
+
+def test_a_run_that_does_not_fit_a_gpu_alone_fails_and_stops_nothing_else(cli, tmp_path):
+    approach = obedient_approach(tmp_path, "0.full")
+    result = cli("sweep", *QUICK_FLAGS, "--approach", approach.name, "--seed", "0,1", "--jobs", 2)
+    assert result.exit_code == 1
+    assert result.output.count("Retrying  seed=0") == 1
+    assert "seed=0\n    The GPU ran out of memory" in result.stderr
+    assert [run["state"] for _, run in sorted(by_seed(cli).items())] == ["failed", "finished"]
+
+
+def test_with_no_usable_gpu_left_every_run_fails_at_once(cli, tmp_path):
+    approach = obedient_approach(tmp_path, "0.busy-once")
+    result = cli("sweep", *QUICK_FLAGS, "--approach", approach.name, "--seed", "0,1", "--jobs", 1)
+    assert result.output.count("Started") == 1
+    assert "seed=0\n  seed=1\n    It may be in exclusive mode." in result.stderr
 
 
 def test_sigterm_and_a_time_budget_stop_a_sweep_that_then_resumes(cli, tmp_path):

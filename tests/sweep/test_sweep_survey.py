@@ -2,13 +2,21 @@
 
 import json
 import shutil
+from pathlib import Path
+from unittest import mock
 
 import pytest
+from second_device import second_device
 from support import QUICK, quick_plan, quick_run
-from sweep_support import QUICK_FLAGS
+from sweep_support import QUICK_FLAGS, states
 
+from facil_lt.core.devices import find_device
+from facil_lt.core.records import read_record
 from facil_lt.core.workspace import Workspace
+from facil_lt.papers import REFERENCE_RUNS
 from facil_lt.sweep.estimate import estimate
+from facil_lt.sweep.journal import Journal
+from facil_lt.sweep.runs import Run, labelled
 from facil_lt.sweep.slots import Slots, default_jobs
 from facil_lt.sweep.survey import base_key, survey
 
@@ -66,9 +74,64 @@ def test_the_estimate_scales_a_record_and_counts_a_shared_base_task_once(tmp_pat
     path.write_text(json.dumps(record | {"seconds_unshared": 100.0}))
     pending = surveyed(tmp_path, {"seed": 1}, {"seed": 1, "lucir_lambda": 1}, {"seed": 1, "epochs": 6}).pending
     whole, sharing, longer = estimate(pending, tmp_path, record["hardware"], True).seconds.values()
-    assert (whole, longer) == pytest.approx((100, 300))
+    assert whole == pytest.approx(100)
+    assert 250 < longer < 300, "scoring takes no longer"
     assert 0 < sharing < 90
     assert estimate(pending, tmp_path, "another processor", True).from_records == 0
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_the_estimate_of_a_method_whose_steps_are_shorter_than_its_base_task(tmp_path, scaled):
+    """By the stated rates, and once its own record is among the results."""
+    records = {path: read_record(path) for path in REFERENCE_RUNS.glob("cifar100_shuffled0.01_5steps_*_256ep_*/*.json")}
+    path, record = next(pair for pair in records.items() if pair[1]["preset"] == "long")
+    if scaled:
+        shutil.copytree(path.parent, tmp_path / "runs" / "copy")
+    given = {"approach": "tailor", "preset": "long", "precision": "bf16", "seed": 9}
+    pending = survey([given], Workspace(tmp_path, tmp_path, "cpu"), False, False).pending
+    (seconds,) = estimate(pending, tmp_path, record["hardware"], True).seconds.values()
+    assert seconds == pytest.approx(record["seconds_unshared"], rel=0.02 if scaled else 0.3)
+
+
+def test_labels_name_what_varies_and_never_collide():
+    given = [
+        {"lr": 0.1, "approach": "/a/mine.py", "milestones": [1, 2]},
+        {"lr": 0.1, "approach": "/b/Mine.py", "milestones": [1, 2]},
+        {"lr": 0.1, "network": "timm/x y"},
+        {"lr": 0.1},
+    ]
+    runs = labelled([Run(each, ["digits_seed0_0123abcd"], "") for each in given])
+    assert [run.label for run in runs] == [
+        "approach=mine.py,milestones=1-2",
+        "approach=Mine.py,milestones=1-2~2",
+        "network=timm-x-y",
+        "digits_seed0",
+    ]
+
+
+def test_planning_a_sweep_leaves_the_gpu_to_its_workers(cli):
+    with second_device(), mock.patch("facil_lt.runner.plan.choose_device", side_effect=find_device) as chosen:
+        assert "on cuda:0" in cli("sweep", *QUICK_FLAGS, "--device", "cuda", "--dry-run").output
+    assert chosen.call_args_list == [mock.call("cpu")]
+
+
+def test_runs_and_sweeps_that_the_release_named_are_each_counted_once(cli, tmp_path):
+    results = tmp_path / "results"
+    (released,) = (Path(__file__).parents[1] / "fixtures/released/runs").glob("digits*lucir+lws*")
+    shutil.copytree(released, results / "runs" / released.name)
+    given = {"dataset": "digits", "epochs": "2", "tasks": "2", "rho": "0.1", "exemplars": "3", "stage2": "lws"}
+    old = [
+        Run(given | {"seed": "0"}, [released.name, "in_bf16_00000000"], ""),
+        Run(given | {"seed": "1"}, ["never_finished_00000000"], ""),
+    ]
+    Journal.create(results, "local", [old])
+    assert [run["state"] for run in states(cli).values()] == ["finished", "stopped"]
+
+    entries = survey([run.given for run in old], Workspace(results, device="cpu"), False, False).entries
+    assert [entry.run.is_finished(results) for entry in entries] == [True, False]
+    Journal.create(results, "local", [[entry.run for entry in entries]])
+    assert cli("status").output.endswith("1 finished, 0 running, 0 queued, 1 stopped, 0 failed.\n")
+    assert list(states(cli)) == [released.name, entries[1].run.name]
 
 
 def test_records_copied_from_other_hardware_count_as_finished(tmp_path):
