@@ -153,7 +153,7 @@ def guard_batch_norm() -> RemovableHandle:
     One hook for the process also covers libraries' models, and the networks that a plug-in builds.
     """
 
-    def contiguous(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    def contiguous(module: nn.Module, inputs: tuple[Any, ...]) -> Any:
         affected = isinstance(module, nn.BatchNorm2d) and inputs[0].device.type == "mps"
         return (inputs[0].contiguous(), *inputs[1:]) if affected else None
 

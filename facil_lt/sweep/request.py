@@ -84,7 +84,8 @@ def make_request(
 
     # A job's limit covers the files that it keeps in memory, and images that do not fit are read again every epoch.
     gigabytes = jobs * gigabytes_per_run(image_size) + min(round(image_bytes / 1e9), MOST_GIGABYTES_OF_IMAGES)
-    defaults: Options = {"time": "240", "requeue": True} | ({} if "mem" in asked else {"mem": f"{gigabytes}G"})
+    defaults: Options = {"time": "240", "requeue": True}
+    defaults |= {} if "mem" in asked else {"mem": f"{gigabytes}G"}
     defaults |= {"gpus-per-node": str(gpus)} if gpus else {}
     taken = {_subject(*option) for option in wanted.items()}
     options |= {name: value for name, value in defaults.items() if _subject(name, value) not in taken}
