@@ -4,18 +4,20 @@ from typing import Any
 import click
 
 from facil_lt.cli import data_overview as overview
-from facil_lt.cli.display import describe_split, plain_console, show_remarks
+from facil_lt.cli.display import describe_split, origins, plain_console, show_remarks
 from facil_lt.cli.flags import FOLDER, SettingFlag
 from facil_lt.core.errors import FacilError
 from facil_lt.core.options import options_of
 from facil_lt.core.settings import Settings
 from facil_lt.core.workspace import Workspace
+from facil_lt.data.choices import CHOICE_NAMES
 from facil_lt.runner.plan import make_plan
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 SETTINGS = (
     *("lt", "rho", "base_classes", "tasks", "holdout", "class_order", "order_seed", "subsample_seed"),
     *("test_share", "split_seed", "skip_problems", "image_size", "network", "pretrained"),
+    *CHOICE_NAMES,
 )
 
 
@@ -41,6 +43,8 @@ def command(dataset: str, plot: Path | None, export: Path | None, data_dir: Path
     counts, test = plan.scenario.images_per_class, sum(row.test for row in rows)
     console.print(f"{'Classes':<11}{len(rows):,}, with {max(counts):,} to {min(counts):,} training images")
     console.print(f"{'Images':<11}{sum(counts):,} for training, {test:,} for testing")
+    for title, text in origins(plan).items():
+        console.print(f"{title:<11}{text}")
     console.print(f"{'Tasks':<11}{describe_split(plan.scenario.classes_per_task)}")
     plot = plot or workspace.results / "data" / f"{plan.settings.dataset or 'data'}.png"
     overview.draw(rows, plan.settings.dataset, plot)

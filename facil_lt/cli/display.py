@@ -28,6 +28,15 @@ def describe_split(classes_per_task: list[int]) -> str:
     return f"{task_sizes(classes_per_task)} classes, {len(classes_per_task)} evaluations{uneven}"
 
 
+def origins(plan: Plan) -> dict[str, str]:
+    copies = plan.scenario.copies_left_out
+    return {
+        "Labels": f"from {plan.dataset.labels_from}",
+        "Test split": f"from {plan.dataset.test_from}",
+        **({"Copies": f"{copies:,} left out of training, being test or held-out images too"} if copies else {}),
+    }
+
+
 def _published(cells: list[Record]) -> str:
     return "; ".join(f"{cell['published']:.2f} ({PAPERS[cell['paper']]}, Table {cell['table']})" for cell in cells)
 
@@ -53,6 +62,7 @@ def show_plan(console: Console, plan: Plan) -> None:
     lines = {
         "Method": f"{s.approach}, second stage {s.stage2}, on {network} ({plan.device}, {s.precision})",
         "Data": f"{s.dataset}, {tail}: {sum(counts):,} images, {max(counts)} to {min(counts)} a class",
+        **origins(plan),
         "Tasks": describe_split(scenario.classes_per_task),
         "Images": f"{', '.join(map(str, scenario.images_per_task))} a task{held}",
         "Scored on": s.score_on == "tuning" and f"{sum(map(len, scenario.test)):,} tuning images, and no test image",

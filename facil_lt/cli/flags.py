@@ -21,6 +21,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 METAVARS = {"dataset": "NAME|PATH", "approach": "NAME|FILE.py", "stage2": "NAME|FILE.py"}
 METAVARS |= dict.fromkeys(FILE_SETTINGS, "PATH")
+METAVARS |= {"split_column": "NAME[=TEST]"}
 
 
 class SettingFlag(click.Option):

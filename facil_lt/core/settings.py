@@ -49,7 +49,9 @@ class Settings:
     test_labels = Option("", "The same for its test images.")
     path_column = Option("", "The column that names each image: its header, or its number from 1.")
     label_column = Option("", "The column with each image's class; `folder` takes the name of the image's folder.")
-    split_column = Option("", "The column that says train or test; `none` reads no column as the split.")
+    split_column = Option(
+        "", "The column that says train or test; NAME=VALUE marks the test rows, and `none` reads none."
+    )
     bit_depth = Option(0, "Bits that the values in 16-bit image files use, such as 10 or 12.", at_least=0, at_most=16)
     test_share = Option(
         0.2, "Share of each class drawn for testing, when own data has no test split.", above=0, below=1

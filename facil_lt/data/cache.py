@@ -53,14 +53,14 @@ class CachedImages:
 
 
 def sources_of(entries: list[Entry]) -> Iterator[Source]:
-    for path, group in itertools.groupby(entries, lambda entry: entry.path):
+    for (path, column), group in itertools.groupby(entries, lambda entry: (entry.path, entry.column)):
         rows = [entry.row for entry in group]
         if rows[0] is None:
             yield from [path] * len(rows)
         else:
             from facil_lt.data.layouts.parquet import parquet_sources
 
-            yield from parquet_sources(Path(path), set(rows))
+            yield from parquet_sources(Path(path), set(rows), column)
 
 
 def _stamp(entry: Entry) -> int:
@@ -69,7 +69,7 @@ def _stamp(entry: Entry) -> int:
     with suppress(OSError, ValueError):
         stat = os.stat(entry.path)
         state = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-    return short_digest(ascii((entry.path, entry.row, state)).encode())
+    return short_digest(ascii((entry.path, entry.row, entry.column, state)).encode())
 
 
 def cached_images(

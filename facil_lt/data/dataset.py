@@ -50,11 +50,13 @@ class Dataset:
     skipped: Sequence[str] = ()
     """The problems that `--skip-problems` let pass."""
     notes: Sequence[str] = ()
-    labels_from: str = ""
-    test_from: str = ""
+    labels_from: str = "the dataset's own files"
+    test_from: str = "the dataset's own split"
     """Where the labels and the test split came from, for the plan."""
     copies_left_out: int = 0
     """Training images that were dropped for being identical to a test image."""
+    train_digests: np.ndarray | None = None
+    """Equal for identical images. None for a built-in dataset, which is used as published, copies and all."""
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -1,19 +1,27 @@
 """From an image file to the square of pixels that is cached. Training and prediction both come through here."""
 
+import functools
 import itertools
 import os
+import re
+import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 Source = str | IO[bytes]
 
 IMAGES_AT_ONCE = 64
 LONGEST_ASPECT = 16
+UNSTATED_DEPTH = (
+    "it has 16 bits a value but uses at most 12, so it would come out almost black. "
+    "Give --bit-depth 10 or 12 as your camera records, or 16 if the image really is that dark"
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +41,28 @@ class Preprocessing:
         return cls(round(image_size * 256 / 224))
 
     def __call__(self, source: Source) -> np.ndarray:
-        Image.init()
-        # Pillow hands EPS to Ghostscript, whatever the file's name says.
-        with Image.open(source, formats=[name for name in Image.ID if name != "EPS"]) as file:
+        with _open(source) as file:
+            is_deep = _is_deep(file)
             # A large JPEG decodes several times faster at a reduced scale. Twice the target leaves no trace.
             file.draft(None, (2 * self.side, 2 * self.side))
-            return np.asarray(self._square(_as_rgb(ImageOps.exif_transpose(file), self.bit_depth)))
+            image = ImageOps.exif_transpose(file)
+            return np.asarray(self._square(_as_rgb(self._in_8_bits(image, source) if is_deep else image)))
+
+    def _in_8_bits(self, image: Image.Image, source: Source) -> Image.Image:
+        """Pillow's own conversion clips grey at 255, and keeps only the upper byte of colour."""
+        values, bits, is_grey = np.asarray(image, np.float32), self.bit_depth or 16, image.mode.startswith("I")
+        if not is_grey:
+            values = 257 * values[..., :3] if bits == 16 else 256 * values[..., :3] + _lower_bytes(source)
+        is_dim = not self.bit_depth and values.max() < 2**12
+        # Black is black at any depth.
+        if is_dim and (values.any() or (not is_grey and _lower_bytes(source).any())):
+            raise ValueError(UNSTATED_DEPTH)
+        if not (values.min() >= 0 and values.max() < 2**bits):
+            raise ValueError(f"its values lie outside 0 to {2**bits - 1}, the range of --bit-depth {bits}")
+        scaled = Image.fromarray(np.round(values / (2**bits - 1) * 255).astype(np.uint8))
+        if image.mode == "RGBA":
+            scaled.putalpha(image.getchannel("A"))
+        return scaled
 
     def _square(self, image: Image.Image) -> Image.Image:
         side, resampling = self.side, Image.Resampling[self.interpolation.upper()]
@@ -52,12 +76,52 @@ class Preprocessing:
         return image.resize((width, height), resampling).crop((left, top, left + side, top + side))
 
 
-def _as_rgb(image: Image.Image, bit_depth: int) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips these at 255, which leaves a 16-bit image white.
-        values = np.asarray(image, np.float32) / (1 if image.mode == "F" else 2 ** (bit_depth or 16) - 1)
+@functools.cache
+def _formats() -> list[str]:
+    import pillow_heif
+
+    Image.init()
+    pillow_heif.register_heif_opener()
+    # Pillow hands EPS to Ghostscript, whatever the file's name says.
+    return [name for name in Image.ID if name != "EPS"]
+
+
+def _open(source: Source) -> ImageFile.ImageFile:
+    # Opening a pipe would wait for ever.
+    if isinstance(source, str) and not stat.S_ISREG(os.stat(source).st_mode):
+        raise ValueError("it is not a regular file")
+    return Image.open(source, formats=_formats())
+
+
+def _raw_mode(arguments: Any) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _is_deep(file: ImageFile.ImageFile) -> bool:
+    return file.mode.startswith("I") or any(re.fullmatch("RGBA?;16[BLN]", _raw_mode(tile[3])) for tile in file.tile)
+
+
+def _lower_bytes(source: Source) -> np.ndarray:
+    """Of a 16-bit colour image: they are the upper ones when it is read in the other byte order."""
+    with _open(source) as file:
+        for at, tile in enumerate(file.tile):
+            mode = _raw_mode(tile.args)
+            swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
+            file.tile[at] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+        return np.asarray(ImageOps.exif_transpose(file))[..., :3]
+
+
+def has_16_bits(source: Source) -> bool:
+    with suppress(Exception), _open(source) as file:
+        return _is_deep(file)
+    return False
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        values = np.asarray(image, np.float32)
         if not (values.min() >= 0 and values.max() <= 1):
-            raise ValueError("its values lie outside 0 to 1 as floats, or 0 to 65535 as integers")
+            raise ValueError("its floating-point values lie outside 0 to 1")
         image = Image.fromarray(np.round(values * 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -8,9 +8,11 @@ from facil_lt.core.errors import FacilError
 from facil_lt.core.settings import Settings
 from facil_lt.data.assembly import assemble
 from facil_lt.data.catalog import DatasetAbsent
+from facil_lt.data.choices import NO_CHOICES
 from facil_lt.data.dataset import Dataset
 from facil_lt.data.decoding import Preprocessing
-from facil_lt.data.layouts.lists import read_lists
+from facil_lt.data.layouts import read_given
+from facil_lt.data.layouts.index import ImageIndex
 from facil_lt.data.listing import Entry, Listing, files_under, is_image, read_text
 from facil_lt.data.locate import KAGGLE_IMAGES, has_lists, imagenet_root
 
@@ -29,11 +31,14 @@ def load(data_dir: Path, settings: Settings, preprocessing: Preprocessing) -> Da
         )
     listing = _from_lists(root) if has_lists(root) else _from_folders(root)
     listing.classes = SYNSETS
-    return assemble(listing, (root, "imagenet-subset"), settings, preprocessing)
+    return assemble(listing, (root, "imagenet-subset"), settings, preprocessing, as_published=True)
 
 
 def _from_lists(root: Path) -> Listing:
-    listing = read_lists(root, [root / "train.txt", root / "test.txt"])
+    index = ImageIndex(str(root))
+    train, test = (read_given([root / f"{split}.txt"], split, index, NO_CHOICES) for split in ("train", "test"))
+    listing = Listing(root, train.entries + test.entries, problems=train.problems + test.problems)
+    listing.labels_from, listing.splits_from = "train.txt and test.txt", {"test": "test.txt"}
     synset_of = {str(label): synset for label, synset in enumerate(SYNSETS)}
     for row, entry in enumerate(listing.entries):
         synset, folder = synset_of.get(entry.label), Path(entry.path).parent.name
@@ -59,7 +64,7 @@ def _from_folders(root: Path) -> Listing:
         paths = {Path(path).stem: path for path in files_under(root / "val") if is_image(path)}
         labelled = sorted((name, synset) for name, synset in _validation_synsets(root).items() if synset in SYNSETS)
         test = [Entry(paths.get(name, f"{root}/val/{name}.JPEG"), synset, "test") for name, synset in labelled]
-    return Listing(root, _class_folders(root / "train", "train") + test)
+    return Listing(root, _class_folders(root / "train", "train") + test, splits_from={"test": "the folder val"})
 
 
 def _validation_synsets(root: Path) -> dict[str, str]:

@@ -28,7 +28,7 @@ def load(data_dir: Path, settings: Settings, preprocessing: Preprocessing) -> Da
         listing = _listing(root)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise FacilError(f"The JSON files in {root} are not iNaturalist 2018's: {error!r}.") from error
-    return assemble(listing, (root, "inaturalist"), settings, preprocessing)
+    return assemble(listing, (root, "inaturalist"), settings, preprocessing, as_published=True)
 
 
 def _listing(root: Path) -> Listing:
@@ -45,4 +45,9 @@ def _listing(root: Path) -> Listing:
         pairs = [(note["image_id"], note["category_id"]) for note in content["annotations"]]
         return [Entry(str(root / files[image]), names[label], split) for image, label in pairs if label in names]
 
-    return Listing(root, entries(train, "train") + entries(test, "test"), list(names.values()))
+    return Listing(
+        root,
+        entries(train, "train") + entries(test, "test"),
+        list(names.values()),
+        splits_from={"test": "val2018.json"},
+    )

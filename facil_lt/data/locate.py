@@ -1,8 +1,10 @@
-"""Where the built-in datasets lie in a data folder. Nothing is read or downloaded."""
+"""Where the built-in datasets lie in a data folder. Nothing is downloaded."""
 
+import re
 from pathlib import Path
 
 CIFAR_PICKLES = "cifar-100-python"
+HUB_FILES = ("cifar100/train-00000-of-00001.parquet", "cifar100/test-00000-of-00001.parquet")
 FIRST_SYNSET = "n01729322"
 KAGGLE_IMAGES = Path("ILSVRC/Data/CLS-LOC")
 
@@ -13,12 +15,27 @@ def _candidates(data_dir: Path, *prefixes: str) -> list[Path]:
     return [*named, data_dir]
 
 
+def cifar_pickles(data_dir: Path) -> list[Path]:
+    files = [data_dir / CIFAR_PICKLES / name for name in ("train", "test", "meta")]
+    return files if all(file.is_file() for file in files) else []
+
+
+def cifar_shards(data_dir: Path) -> list[Path]:
+    """None while a download has brought only one of its files."""
+    shards = sorted((data_dir / "cifar100").rglob("*.parquet"))
+    return [] if set(shards) < {data_dir / name for name in HUB_FILES} else shards
+
+
 def has_cifar100(data_dir: Path) -> bool:
-    return (data_dir / CIFAR_PICKLES).is_dir() or any((data_dir / "cifar100").rglob("*.parquet"))
+    return bool(cifar_pickles(data_dir) or cifar_shards(data_dir))
 
 
 def has_lists(folder: Path) -> bool:
-    return (folder / "train.txt").is_file() and (folder / "test.txt").is_file()
+    """Caffe's lists have the same names, but number all 1,000 classes."""
+    if not ((folder / "train.txt").is_file() and (folder / "test.txt").is_file()):
+        return False
+    with (folder / "train.txt").open("rb") as lines:
+        return not any(re.search(rb"\s[1-9]\d\d\s*$", line) for line in lines)
 
 
 def imagenet_root(data_dir: Path) -> Path | None:

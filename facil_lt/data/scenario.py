@@ -27,11 +27,10 @@ class Scenario:
     """The rows that are scored: of the test split, or with `--score-on tuning` of the training split."""
     digest: str
     """Of the images used, whatever their order and hold-out."""
-
-    @property
-    def images_per_class(self) -> list[int]:
-        """Before the hold-out."""
-        return [len(train) + len(held) for train, held in zip(self.train, self.validation, strict=True)]
+    images_per_class: list[int]
+    """Before the hold-out."""
+    copies_left_out: int
+    """Images that are not trained on because they are identical to a test image or to a held-out one."""
 
     @property
     def images_per_task(self) -> list[int]:
@@ -84,6 +83,15 @@ def _tail_by_position(rows: list[np.ndarray], order: list[int], settings: Settin
     return [of_class[: by_label[label]] for label, of_class in enumerate(rows)]
 
 
+def _apart_from_copies(
+    train: list[np.ndarray], held: list[np.ndarray], digests: np.ndarray
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Copies of held-out images leave training. A class that this would empty keeps one, which is then not held out."""
+    is_held = np.isin(digests, digests[np.concatenate(held)])
+    needed = np.isin(digests, [digests[rows[0]] for rows in train if is_held[rows].all()])
+    return [rows[~is_held[rows] | needed[rows]] for rows in train], [rows[~needed[rows]] for rows in held]
+
+
 def build_scenario(dataset: Dataset, settings: Settings) -> Scenario:
     classes = len(dataset.class_names)
     classes_per_task = settings.task_sizes or split_classes(classes, settings.base_classes, settings.tasks)
@@ -112,11 +120,18 @@ def build_scenario(dataset: Dataset, settings: Settings) -> Scenario:
         held = min(round(settings.holdout * len(shuffled)), len(shuffled) - 1)
         validation.append(np.sort(shuffled[:held]))
         train.append(np.sort(shuffled[held:]))
+    sizes, trained, digests = [len(rows[label]) for label in order], sum(map(len, train)), dataset.train_digests
+    if digests is not None:
+        train, validation = _apart_from_copies(train, validation, digests)
+    copies = dataset.copies_left_out + trained - sum(map(len, train))
 
     by_label = _rows_by_label(dataset.test.labels, classes)
     test = [by_label[label] for label in order]
     if settings.score_on == "tuning":
-        left_out = (np.setdiff1d(available[label], rows[label])[:TUNING_IMAGES_PER_CLASS] for label in order)
+        taken = np.zeros(len(dataset.train.labels), bool)
+        taken[np.concatenate(rows)] = True
+        taken = taken if digests is None else np.isin(digests, digests[taken])
+        left_out = (available[label][~taken[available[label]]][:TUNING_IMAGES_PER_CLASS] for label in order)
         test = [np.union1d(held, spare) for held, spare in zip(validation, left_out, strict=True)]
         if bare := [dataset.class_names[label] for label, scored in zip(order, test, strict=True) if not len(scored)]:
             raise FacilError(
@@ -124,4 +139,4 @@ def build_scenario(dataset: Dataset, settings: Settings) -> Scenario:
                 "a class needs at least two images, and a --holdout that takes one of them."
             )
     digest = hashlib.sha256(dataset.digest.encode() + np.concatenate(rows).astype("<i8").tobytes()).hexdigest()
-    return Scenario(order, classes_per_task, train, validation, test, digest[:16])
+    return Scenario(order, classes_per_task, train, validation, test, digest[:16], sizes, copies)

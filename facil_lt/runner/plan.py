@@ -1,5 +1,6 @@
 """A run before it trains: its settings, its data, its tasks and its folder."""
 
+import dataclasses
 import functools
 import os
 import re
@@ -19,9 +20,12 @@ from facil_lt.config.setup import Setup, resolve, restore
 from facil_lt.core.code import PACKAGE, digest_of, file_of, reached_from
 from facil_lt.core.devices import choose_device, native_precision
 from facil_lt.core.errors import FacilError
+from facil_lt.core.options import flag
 from facil_lt.core.records import RECORD_NAME, Record, read_record
 from facil_lt.core.workspace import Workspace
+from facil_lt.data.assembly import refuse_a_draw
 from facil_lt.data.auxiliary import load_auxiliary
+from facil_lt.data.choices import CHOICE_NAMES
 from facil_lt.data.dataset import Dataset
 from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.scenario import Scenario, build_scenario, split_classes
@@ -158,6 +162,9 @@ class Plan:
             "images_per_class": scenario.images_per_class,
             "images_per_task": scenario.images_per_task,
             "test_images_per_class": [len(rows) for rows in scenario.test],
+            "labels_from": self.dataset.labels_from,
+            "test_from": self.dataset.test_from,
+            "copies_left_out": scenario.copies_left_out,
             "skipped_tasks": self.skipped_tasks,
             **({"skipped_problems": list(self.dataset.skipped)} if self.dataset.skipped else {}),
         }
@@ -191,9 +198,9 @@ def _code_digest(*parts: Part[Any]) -> str:
 def preprocessing_for(settings: Setup) -> Preprocessing:
     """How image files are scaled for this run: as the pretrained model expects, or else by ImageNet's rule."""
     if not settings.pretrained:
-        return Preprocessing.around(settings.image_size)
+        return dataclasses.replace(Preprocessing.around(settings.image_size), bit_depth=settings.bit_depth)
     model = find_model(settings.network)
-    return Preprocessing(model.scaled_side(settings.image_size), model.interpolation, model.squash)
+    return Preprocessing(model.scaled_side(settings.image_size), model.interpolation, model.squash, settings.bit_depth)
 
 
 def make_plan(
@@ -201,6 +208,12 @@ def make_plan(
 ) -> Plan:
     """Many plans can share their `folders`. A `dataset` stands in for the one that the settings name."""
     settings, device = resolve(given), choose_device(workspace.device)
+    if not settings.dataset_spec.is_own:
+        refuse_a_draw(settings, settings.dataset)
+        if name := next((name for name in CHOICE_NAMES if settings.values[name]), None):
+            raise FacilError(
+                f"{flag(name)} is for your own images: give --dataset their folder, not {settings.dataset}."
+            )
     model = find_model(settings.network) if is_from_library(settings.network) else None
     if model and settings.dataset_spec.is_own and "image_size" not in given:
         given = {**given, "image_size": model.size}

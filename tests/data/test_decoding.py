@@ -3,8 +3,11 @@
 import io
 import os
 import shutil
+import struct
+import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from photos import photo, write_folders
@@ -46,6 +49,43 @@ def plain(mode, colour):
 )
 def test_every_mode_gives_its_colour(file, expected):
     np.testing.assert_allclose(Preprocessing(4)(file), np.broadcast_to(expected, (4, 4, 3)), atol=1)
+
+
+def test_sixteen_bit_colour_keeps_its_upper_bytes():
+    assert Preprocessing(4)(deep_png((65535, 100 * 256 + 255, 0)))[0, 0].tolist() == [255, 100, 0]
+
+
+def deep_png(colour):
+    """Pillow writes no 16-bit colour."""
+
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header, rows = struct.pack(">IIBBBBB", 8, 8, 16, 2, 0, 0, 0), (b"\0" + struct.pack(">3H", *colour) * 8) * 8
+    chunks = map(chunk, (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"))
+    return io.BytesIO(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        (encoded(plain("I;16", 818)), (204, 204, 204)),
+        (encoded(plain("I;16", 818), "TIFF"), (204, 204, 204)),
+        (deep_png((1023, 818, 100)), (255, 204, 25)),
+    ],
+)
+def test_ten_bits_in_sixteen_need_their_depth(file, expected):
+    assert "--bit-depth" in next(decode_all([file], Preprocessing(4)))
+    assert Preprocessing(4, bit_depth=10)(file)[0, 0].tolist() == list(expected)
+    assert Preprocessing(4, bit_depth=16)(file).max() == 3
+    assert "outside 0 to 511" in next(decode_all([file], Preprocessing(4, bit_depth=9)))
+
+
+def test_a_phones_heic_is_read_upright():
+    upright, exif, file = Image.linear_gradient("L").resize((64, 96)).convert("RGB"), Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(upright.transpose(Image.Transpose.ROTATE_90)).save(file, exif=exif.tobytes())
+    np.testing.assert_allclose(Preprocessing(8)(file), Preprocessing(8)(encoded(upright)), atol=4)
 
 
 def test_exif_rotation_is_applied():

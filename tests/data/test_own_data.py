@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import unicodedata
 
@@ -191,17 +192,19 @@ def test_all_problems_are_named_before_training_and_can_be_skipped(cli, tmp_path
     ("name", "content", "message"),
     [
         ("a.csv", "path,size,kind\nant/0.png,3,ant\n", "which column holds the class"),
-        ("a.csv", "id,label\n17,ant\n", "no row with an image's path"),
+        ("a.csv", "id,label\n17,ant\n", "no row that names an image"),
         ("a.csv", "path,label\nant/0.png,ant\nant/1.png,\n", "ant/1.png has no class"),
-        ("a.csv", "path,label\nant/0,ant\nant/1.png,ant\n", "line 2, names no image"),
+        ("a.csv", "path,label\nant/0.png,ant\nant/1.png,NaN\n", "ant/1.png has no class"),
+        ("a.csv", "path,label\nant/7,ant\nant/1.png,ant\n", "line 2, names no image"),
+        ("a.csv", "ant/7,ant\nant/1,ant\n", "line 1, names no image"),
         ("a.csv", "path,label\nant/0.png,ant\nant/1.png,ant,red\n", "line 3, has more cells"),
         ("a.csv", "path,label,split\nant/0.png,ant,train\nant/1.png,ant,tset\n", "the split 'tset'"),
         ("a.csv", "path,label\nant/0.png,fourmi é\n".encode("cp1252"), "not UTF-8"),
-        ("a.txt", "ant/0.png 1\nant/1 1\n", "line 2, is not an image"),
-        ("a.txt", "0.png ant\n1.png ant\n", r"(?s)Cannot read 0\.png.*Nothing is usable"),
-        ("a.txt", "ant/0.png ant train\nant/1.png ant test\n", "more than a path and a label"),
-        ("a.txt", "ant/0.png\tant\t2019\nant/1.png\tant\t2020\n", "more than a path and a label"),
-        ("a.txt", "ant/0.png 0 0\nant/1.png 0 1\n", "more than a path and a label"),
+        ("a.txt", "ant/0.png 1\nant/7 1\n", "line 2, names no image"),
+        ("a.txt", "8.png ant\n9.png bee\n", r"(?s)Cannot read 8\.png.*Nothing is usable"),
+        ("a.txt", "ant/0.png\tant\t2019\nant/1.png\tant\t2020\n", "which column holds the class"),
+        ("a.txt", "ant/0.png 0 0\nant/1.png 0 1\n", "which column holds the class"),
+        ("a.jsonl", '{"file": "ant/0.png", "label": 1}\n[1]\n', "line 2, is not a JSON object"),
         ("a.parquet", "PAR1", "not Parquet"),
         ("a.zip", "PK", "unpack it"),
     ],
@@ -216,7 +219,7 @@ def test_a_faulty_file_is_explained(tmp_path, name, content, message):
 def test_a_missing_shard_is_a_problem(toy, tmp_path):
     hub = write_parquet(shutil.copytree(toy, tmp_path / "toy"))
     (hub / "data/train-00000-of-00002.parquet").unlink()
-    with pytest.raises(FacilError, match="1 train files, but their names say 2"):
+    with pytest.raises(FacilError, match=r"Of the 2 shards .* 1 are here"):
         plan_of(hub)
 
 
@@ -238,11 +241,6 @@ def test_results_inside_the_folder_of_photos_are_no_class(cli, tmp_path):
     assert "results" in plan_of(write_folders(tmp_path, {"results": 3})).dataset.class_names
 
 
-def test_columns_that_are_not_read_are_named(toy, tmp_path):
-    file = write_csv(shutil.copytree(toy, tmp_path / "toy"), "{},{},owl,1\n", "path,class,species,is_train\n")
-    assert "labels.csv: the classes are in 'class'. Not read: species, is_train." in plan_of(file).dataset.notes
-
-
 def test_the_drawn_split_is_stratified_seeded_and_keeps_copies_together(tmp_path):
     root = write_folders(tmp_path, {"train": 20, "bus": 10, "car": 2})
     for file in (root / "bus").iterdir():
@@ -259,10 +257,71 @@ def test_the_drawn_split_is_stratified_seeded_and_keeps_copies_together(tmp_path
 def test_what_is_left_unused_or_looks_wrong_is_noted(tmp_path):
     root = write_split(tmp_path)
     write_folders(root / "val", {"ant": 3}, first=500)
-    shutil.copy(root / "train/ant/0.png", root / "test/ant/copy.png")
+    shutil.copy(root / "train/ant/0.png", root / "train/bee/copy.png")
     notes = " ".join(plan_of(root).dataset.notes)
     assert "3 val images are not used" in notes
-    assert "both splits: 1, such as test/ant/copy.png and train/ant/0.png" in notes
+    assert "two classes: 1, such as train/ant/0.png and train/bee/copy.png" in notes
+
+
+def test_copies_of_test_images_are_left_out_of_training_and_counted(cli, tmp_path):
+    root = write_split(tmp_path / "pets")
+    clean = plan_of(root)
+    for number, name in enumerate(("ant", "ant", "bee")):
+        shutil.copy(root / "test/ant/1000.png", root / "train" / name / f"copy {number}.png")
+    plan = plan_of(root)
+    assert (plan.dataset.digest, plan.name) == (clean.dataset.digest, clean.name)
+    assert (clean.describe()["copies_left_out"], plan.describe()["copies_left_out"]) == (0, 3)
+    assert "3 left out of training" in cli("train", "--dataset", root, "--dry-run", *flags(FAST)).output
+    shutil.rmtree(root / "train/dog")
+    shutil.copytree(root / "test/dog", root / "train/dog")
+    with pytest.raises(FacilError, match="'dog' has no training image that is not also a test image"):
+        plan_of(root)
+
+
+@pytest.mark.parametrize("given", [{}, {"score_on": "tuning", "lt": "ordered", "rho": 0.5}])
+def test_no_copy_of_a_held_out_image_is_trained_on(tmp_path, given):
+    root = write_split(tmp_path, {"ant": 10, "bee": 8} | ({} if given else {"cat": 1}))
+    for file in list(root.glob("train/*/*")):
+        shutil.copy(file, file.with_stem(f"{file.stem} copy"))
+    for seed in range(3):
+        plan = plan_of(root, holdout=0.4, seed=seed, **given)
+        scenario, digests = plan.scenario, plan.dataset.train.images.digests
+        scored = np.concatenate(scenario.test if given else scenario.validation)
+        assert not set(digests[np.concatenate(scenario.train)]) & set(digests[scored])
+        assert all(map(len, scenario.train))
+        held = sum(round(0.4 * size) for size in scenario.images_per_class)
+        assert 0 < scenario.copies_left_out == sum(scenario.images_per_class) - held - sum(scenario.images_per_task)
+
+
+@pytest.mark.parametrize("given", [{"test_share": 0.5}, {"split_seed": 1}, {"label_column": "kind"}, {"bit_depth": 10}])
+def test_a_flag_that_the_data_leaves_no_room_for_is_refused(toy, given):
+    for dataset in (toy, "digits"):
+        with pytest.raises(FacilError, match=flags(given)[0]):
+            plan_of(dataset, **given)
+
+
+def test_dim_sixteen_bit_images_stop_the_run_until_their_depth_is_given(tmp_path):
+    for number in range(6):
+        (tmp_path / str(number % 2)).mkdir(exist_ok=True)
+        Image.new("I;16", (8, 8), 1023 - 100 * number).save(tmp_path / f"{number % 2}/{number}.png")
+    with pytest.raises(FacilError, match=r"one of 6.*--bit-depth"):
+        plan_of(tmp_path, skip_problems=True)
+    dataset = plan_of(tmp_path, bit_depth=10).dataset
+    assert max(dataset.train.images[:].max(), dataset.test.images[:].max()) == 255
+
+
+def test_one_class_is_refused_even_when_problems_are_skipped(tmp_path):
+    with pytest.raises(FacilError, match="only one usable class, 'images'"):
+        plan_of(write_folders(tmp_path, {"images": 5}), skip_problems=True)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_named_and_never_opened(tmp_path):
+    root = write_folders(tmp_path)
+    for name in ("ant/x.png", "labels.csv"):
+        os.mkfifo(root / name)
+    with pytest.raises(FacilError, match=r"ant/x\.png: it is not a regular file"):
+        plan_of(root)
 
 
 def test_any_class_count_has_default_tasks():
@@ -330,6 +389,7 @@ def test_an_unbalanced_test_set_also_gets_class_balanced_accuracy(cli, tmp_path)
 
 def test_data_shows_plots_and_exports_the_split(cli, tmp_path):
     root = write_folders(tmp_path / "pets", SMALL | {"=[red]$x^$": 5})
+    (root / "dog").rename(root / "hot\\dog")
     result = cli("data", root, "--tasks", 2, "--export", "split.csv")
     assert result.exit_code == 0
     assert ["ant", "8", "2"] in [line.split()[1:4] for line in result.stdout.splitlines()]

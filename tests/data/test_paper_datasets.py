@@ -84,6 +84,13 @@ def caffe(root):
     (root / "val.txt").write_text("".join(f"{val_name(name)}.JPEG {labels.get(name, 0)}\n" for name in VALIDATION))
 
 
+def caffe_with_all_lists(root):
+    caffe(root)
+    lines = [f"{name}/{name}_0.JPEG {label}\n" for name, label in zip(SYNSETS, DRAWN, strict=True)]
+    (root / "train.txt").write_text("".join(lines))
+    (root / "test.txt").write_text("ILSVRC2012_test_00000001.JPEG 0\n")
+
+
 def devkit(root):
     (folder := root / "ILSVRC2012_devkit_t12/data").mkdir(parents=True)
     numbers = {synset: number for number, synset in enumerate(sorted(VALIDATION, key=lambda name: name[::-1]), 1)}
@@ -108,13 +115,20 @@ def flat(imagenet, tmp_path):
     return root
 
 
-@pytest.mark.parametrize("describe", [kaggle, synset_lines, caffe, devkit, authors_lists])
+@pytest.mark.parametrize("describe", [kaggle, synset_lines, caffe, caffe_with_all_lists, devkit, authors_lists])
 def test_every_imagenet_layout_gives_the_same_images(imagenet, flat, describe):
     describe(flat)
     ours, usual = plan_of(flat).dataset, plan_of(imagenet).dataset
     assert ours.class_names == SYNSETS
     assert np.array_equal(ours.train.images[:], usual.train.images[:])
     assert np.array_equal(ours.test.images[np.argsort(ours.test.labels)], usual.test.images[:])
+
+
+def test_a_built_in_dataset_keeps_its_copies_of_test_images(imagenet, flat):
+    synset_lines(flat)
+    shutil.copy(next((flat / "train" / SYNSETS[0]).iterdir()), flat / "val" / f"{val_name(SYNSETS[0])}.JPEG")
+    plan = plan_of(flat)
+    assert (len(plan.dataset.train.labels), plan.scenario.copies_left_out) == (400, 0)
 
 
 def test_other_data_does_not_pass_for_imagenet_subset(flat):

@@ -52,7 +52,7 @@ def test_a_dry_run_lists_runs_and_writes_nothing(cli, tmp_path):
 
 
 def test_a_dry_run_estimates_without_data_and_names_what_is_absent(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("torchvision.datasets.CIFAR100", lambda *_, **__: pytest.fail("a download began"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("a download began"))
     result = cli("sweep", "--grid", "liu-fig8", "--dry-run", "--data-dir", "nothing", "--device", "cpu")
     assert result.exit_code == 0
     assert "3 runs: 0 finished, 3 to do" in result.output

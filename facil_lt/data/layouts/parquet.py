@@ -2,27 +2,19 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow
 from pyarrow.parquet import ParquetFile
 
 from facil_lt.core.errors import FacilError
-from facil_lt.data.decoding import Source
-from facil_lt.data.layouts.lists import image_path
-from facil_lt.data.listing import (
-    LABEL_COLUMNS,
-    SPLIT_COLUMNS,
-    SPLIT_NAMES,
-    Entry,
-    Listing,
-    class_name,
-    find_column,
-    split_named_in,
-    written_label,
-)
+from facil_lt.data.layouts.columns import LABEL_COLUMNS, plain_name
+from facil_lt.data.layouts.tables import Row, Table, cell_text
+from facil_lt.data.listing import class_name
 
 
 @contextmanager
@@ -34,88 +26,75 @@ def _opened(path: Path) -> Iterator[ParquetFile]:
         raise FacilError(f"{path} is damaged or is not Parquet: {str(error).splitlines()[0]}") from error
 
 
-def _image_column(path: Path, schema: pyarrow.Schema) -> str:
-    for column in schema:
-        kind = column.type
-        if pyarrow.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
-            kind = kind.field("bytes").type
-        if pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind):
-            return str(column.name)
-    raise FacilError(f"{path} has no column of encoded images. Its columns are {', '.join(schema.names)}.")
+def _holds_bytes(kind: pyarrow.DataType) -> bool:
+    if pyarrow.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
+        kind = kind.field("bytes").type
+        return pyarrow.types.is_null(kind) or _holds_bytes(kind)
+    return bool(pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind))
 
 
-def _labels(path: Path, file: ParquetFile) -> tuple[list[str], list[str]]:
-    """Each row's class, and the classes that the file declares. The Hub marks an unlabelled row with -1."""
-    schema = file.schema_arrow
-    if (position := find_column(schema.names, LABEL_COLUMNS)) is None:
-        return [""] * file.metadata.num_rows, []
-    column = schema.field(position)
-    if pyarrow.types.is_nested(column.type):
-        raise FacilError(f"{path}: the column {column.name} must hold one class an image, not {column.type}.")
-    info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-    names = [class_name(name) for name in info.get("features", {}).get(column.name, {}).get("names", [])]
-    values = file.read([column.name])[column.name].to_pylist()
-    if names:
-        return [names[value] if value in range(len(names)) else "" for value in values], names
-    return ["" if value is None else written_label(str(value)) for value in values], []
+def _declared_classes(schema: pyarrow.Schema, column: str) -> list[str]:
+    found: Any = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for key in ("info", "features", column, "feature", "names"):
+        found = found.get(key, found if key == "feature" else None) if isinstance(found, dict) else None
+    return [class_name(str(name)) for name in found] if isinstance(found, list) else []
 
 
-def _marked_splits(path: Path, file: ParquetFile) -> list[str] | None:
-    """Each row's split, if a column gives it. A column such as `dataset` may well mean something else."""
-    if (position := find_column(file.schema_arrow.names, SPLIT_COLUMNS)) is None:
-        return None
-    column = file.schema_arrow.names[position]
-    marks = [str(value).strip().lower() for value in file.read([column])[column].to_pylist()]
-    if SPLIT_NAMES.keys().isdisjoint(marks):
-        return None
-    if odd := set(marks) - SPLIT_NAMES.keys():
-        raise FacilError(f"{path}: the split {min(odd)!r} in the column {column} is not train, val or test.")
-    return [SPLIT_NAMES[mark] for mark in marks]
+def _cells(file: ParquetFile, column: str) -> Iterator[Any]:
+    for batch in file.iter_batches(
+        64 if _holds_bytes(file.schema_arrow.field(column).type) else 8192, columns=[column]
+    ):
+        yield from batch[0].to_pylist()
 
 
-def _cells(path: Path, file: ParquetFile) -> Iterator[tuple[bytes | None, str | None]]:
-    """Each row's encoded image and file name, read a few at a time."""
-    for batch in file.iter_batches(64, columns=[_image_column(path, file.schema_arrow)]):
-        for cell in batch[0].to_pylist():
-            yield (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
-
-
-def _linked_files(path: Path, file: ParquetFile) -> dict[int, str]:
-    """The rows that name a file in place of holding its bytes. As entries of their own, their changes are seen."""
-    metadata, column = file.metadata, f"{_image_column(path, file.schema_arrow)}.bytes"
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
+def _links(file: ParquetFile, column: str) -> Iterator[str]:
+    """The file that a row names in place of holding its bytes. As an entry of its own, its changes are seen."""
+    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-    if all(c.is_stats_set and c.statistics.null_count == 0 for c in chunks if c.path_in_schema == column):
-        return {}
-    cells = enumerate(_cells(path, file))
-    return {row: image_path(path.parent, name) for row, (content, name) in cells if name and content is None}
+    if all(c.is_stats_set and c.statistics.null_count == 0 for c in chunks if c.path_in_schema == f"{column}.bytes"):
+        return iter([""] * file.metadata.num_rows)
+    return (cell_text(cell.get("path")) if cell and cell["bytes"] is None else "" for cell in _cells(file, column))
 
 
-def read_parquet(root: Path, files: list[Path]) -> Listing:
-    listing = Listing(root)
-    splits = {path: split_named_in(path.name) or split_named_in(str(path.parent.relative_to(root))) for path in files}
-    for path, split in splits.items():
-        expected = path.stem.partition("-of-")[2][:5]
-        found = sum(other.parent == path.parent and splits[other] == split for other in files)
-        missing = f"There are {found} {split} files, but their names say {expected.lstrip('0')}."
-        if len(files) > 1 and expected.isdigit() and int(expected) != found and missing not in listing.problems:
-            listing.problems.append(missing)
-        if split is None and any(splits.values()):
-            listing.notes.append(f"{path.name} is not read: its name says neither train, val nor test.")
-            continue
+def _texts(file: ParquetFile, column: str, names: list[str]) -> Iterator[str]:
+    def named(value: Any) -> Any:
+        """The Hub marks a row without a class with -1."""
+        if isinstance(value, list):
+            return list(map(named, value))
+        return value if isinstance(value, str) else names[int(value)] if value in range(len(names)) else None
+
+    return map(cell_text, map(named, _cells(file, column)) if names else _cells(file, column))
+
+
+def read_shard(path: Path) -> Table:
+    with _opened(path) as file:
+        schema = file.schema_arrow
+        images = [column.name for column in schema if _holds_bytes(column.type)]
+        # Embeddings and boxes are slow to read, and no class.
+        plain = (c.name for c in schema if not pyarrow.types.is_nested(c.type) or plain_name(c.name) in LABEL_COLUMNS)
+        header = list(dict.fromkeys([*images, *plain]))
+        classes = {name: _declared_classes(schema, name) for name in header}
+
+    def rows() -> Iterator[Row]:
         with _opened(path) as file:
-            linked, (labels, declared) = _linked_files(path, file), _labels(path, file)
-            split = (len(files) > 1 and split) or "train"
-            # A file that is named as held out stays so, whatever its rows say.
-            marks = (split == "train" and _marked_splits(path, file)) or [split] * len(labels)
-        listing.classes = list(dict.fromkeys([*listing.classes, *declared]))
-        embedded = (row for row in range(len(labels)) if row not in linked)
-        listing.entries += [Entry(str(path), labels[row], marks[row], row) for row in embedded]
-        listing.entries += [Entry(image, labels[row], marks[row]) for row, image in linked.items()]
-    return listing
+            columns = [_links(file, name) if name in images else _texts(file, name, classes[name]) for name in header]
+            yield from enumerate(map(list, zip(*columns, strict=True)))
+
+    return Table(path, header, rows, images, classes)
 
 
-def parquet_sources(path: Path, rows: set[int | None]) -> Iterator[Source]:
+def missing_shards(shards: list[Path]) -> str:
+    """What the files' own numbers show to be absent, if anything."""
+    stated = [int(match[1]) for path in shards if (match := re.search(r"\d-of-(\d+)", path.stem))]
+    numbers = {int(match[0]) for path in shards if (match := re.search(r"(?<!\w)\d{4,5}\b", path.stem))}
+    expected = max(stated) if stated else max(numbers) + 1 - min(min(numbers), 1) if len(numbers) > 1 else 0
+    if expected and expected != len(shards) and (stated or expected > len(shards)):
+        return f"Of the {expected} shards that names such as {shards[0].name} speak of, {len(shards)} are here."
+    return ""
+
+
+def parquet_sources(path: Path, rows: set[int | None], column: str) -> Iterator[io.BytesIO]:
     """The images of some rows, in order."""
     with _opened(path) as file:
-        yield from (io.BytesIO(content or b"") for row, (content, _) in enumerate(_cells(path, file)) if row in rows)
+        cells = (cell for row, cell in enumerate(_cells(file, column)) if row in rows)
+        yield from (io.BytesIO((cell["bytes"] if isinstance(cell, dict) else cell) or b"") for cell in cells)

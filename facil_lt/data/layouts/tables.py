@@ -1,108 +1,187 @@
-"""CSV files with a column of image paths, one of labels and perhaps one of splits."""
+"""Label files as rows of text under a header: lists, CSV, JSON lines and CUB-200's numbered files."""
 
 import csv
-import io
+import functools
 import itertools
-import os
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from facil_lt.core.errors import FacilError
-from facil_lt.core.text import from_spreadsheet_text
-from facil_lt.data.layouts.lists import image_path
-from facil_lt.data.listing import (
-    LABEL_COLUMNS,
-    PATH_COLUMNS,
-    SPLIT_COLUMNS,
-    SPLIT_NAMES,
-    Entry,
-    Listing,
-    find_column,
-    is_image,
-    read_text,
-    split_named_in,
-    written_label,
-)
+from facil_lt.data.layouts.columns import KNOWN_COLUMNS, SEVERAL, plain_name
+from facil_lt.data.layouts.index import ImageIndex
+from facil_lt.data.listing import IMAGE_SUFFIXES, SPLIT_NAMES, is_image, opened_text, read_text
 
-SEPARATORS = ",;\t|"
-SAMPLED_ROWS = 50
+Row = tuple[int, list[str]]
+"""With its line number."""
+Dialect = Callable[[Iterable[str]], Iterator[Row]]
+
+SAMPLED_ROWS = 500
+NUMBERED_FILES = ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt")
+_PADDING = " \t\n\xa0,;|\"'"
+# Paths and labels may both hold spaces, so a line is cut after the image's extension.
+_PATH_AND_REST = re.compile(rf"(.*(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?=[\"']?(?:[\s,;|]|$))(.*)", re.I)
+_SERIAL = re.compile(r"(?<=/)[^/]+$|[\da-f]*\d[\da-f]*")
+_MORE_COLUMNS = re.compile(rf"[-\d.]+(\s+[-\d.]+)+|.*\s({'|'.join(SPLIT_NAMES)})", re.I)
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, with their line numbers."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+@dataclass(frozen=True)
+class Table:
+    file: Path
+    header: list[str]
+    """Empty if the file has none."""
+    rows: Callable[[], Iterator[Row]]
+    images: Sequence[str] = ()
+    """Parquet's columns that hold the images themselves."""
+    classes: dict[str, list[str]] | None = None
+    """The classes that Parquet declares for a column."""
+
+    @functools.cached_property
+    def sample(self) -> list[list[str]]:
+        rows = [row for _, row in itertools.islice(self.rows(), SAMPLED_ROWS)]
+        # Without a header, the usual row gives the width. Longer ones are faults.
+        widths = sorted(max((at + 1 for at, cell in enumerate(row) if cell), default=0) for row in rows)
+        width = len(self.header) or widths[len(widths) // 2]
+        return [(row + [""] * width)[:width] for row in rows]
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, list):
+        return SEVERAL.join(map(cell_text, value))
+    return "" if value is None else str(value).strip()
+
+
+def _separated(separator: str, lines: Iterable[str]) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in reader:
-        if any(cells := [from_spreadsheet_text(cell.strip()) for cell in row]):
+        if any(cells := list(map(str.strip, row))) and not (cells[0].startswith("# ") and not any(cells[1:])):
             yield reader.line_num, cells
 
 
-def _separator(text: str, root: Path) -> str:
-    """The one that cuts out the most image paths; names may hold any of the others."""
-
-    def paths_found(separator: str) -> int:
-        rows = [row for _, row in itertools.islice(_rows(text, separator), SAMPLED_ROWS) if len(row) > 1]
-        return sum(1 + os.path.isfile(image_path(root, cell)) for row in rows for cell in row if is_image(cell))
-
-    return max(SEPARATORS, key=paths_found)
+def _cut(cut: Callable[[str], list[str]], lines: Iterable[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if (line := line.strip(_PADDING)) and not line.startswith("# "):
+            yield number, cut(line)
 
 
-def _columns(file: Path, header: list[str], first: list[str]) -> tuple[int, int, int | None]:
-    """Where the path, the label and the split stand: by the header's names, or else by the first row's values."""
-    path = find_column(header, PATH_COLUMNS)
-    if path is None or not is_image("".join(first[path : path + 1])):
-        path = next(column for column, cell in enumerate(first) if is_image(cell))
-    others = [column for column, cell in enumerate(first) if cell and column != path]
-    label, split = find_column(header, LABEL_COLUMNS), find_column(header, SPLIT_COLUMNS)
-    if split is None or "".join(first[split : split + 1]).lower() not in (*SPLIT_NAMES, ""):
-        # Alone beside the path, "train" is a class.
-        like_splits = [column for column in others if column != label and first[column].lower() in SPLIT_NAMES]
-        split = like_splits[-1] if like_splits and len(others) > 1 else split
-    if label is None:
-        others = [column for column in others if column != split]
-        if len(others) != 1:
-            raise FacilError(f"{file}: cannot tell which column holds the class. Name it `label` in a header row.")
-        label = others[0]
-    return path, label, split
+def _after_path(line: str) -> list[str]:
+    match = _PATH_AND_REST.match(line)
+    return [match[1], match[2].strip(_PADDING)] if match else [line]
 
 
-def _read_table(listing: Listing, file: Path, file_split: str) -> None:
-    text, above = read_text(file), []
-    rows = _rows(text, _separator(text, listing.root))
-    for first in rows:
-        if len(first[1]) > 1 and any(map(is_image, first[1])):
-            break
-        above.append(first)
-    else:
-        raise FacilError(f"{file} has no row with an image's path (such as cats/1.jpg) and a label beside it.")
-    wide = [row for row in above if sum(map(bool, row[1])) > 1]
-    named = [row for row in above if find_column(row[1], LABEL_COLUMNS) is not None]
-    header_line, header = (named or wide or [(first[0], [])])[-1]
-    path, label, split = _columns(file, header, first[1])
-    width = len(header if named else first[1])
-    # One of them may be the class or the split that the user meant.
-    unread = [name for column, name in enumerate(header) if name and column not in (path, label, split)]
-    if named and unread:
-        listing.notes.append(f"{file.name}: the classes are in '{header[label]}'. Not read: {', '.join(unread)}.")
-
-    for number, row in itertools.chain([row for row in above if row[0] > header_line], [first], rows):
-        row += [""] * (width - len(row))
-        if row == header:
-            continue
-        if any(row[width:]) or not is_image(row[path]):
-            cause = "has more cells than the others" if any(row[width:]) else "names no image"
-            listing.problems.append(f"{file.name}, line {number}, {cause}: {', '.join(row)[:80]!r}.")
-        elif split is not None and row[split].lower() not in SPLIT_NAMES:
-            listing.problems.append(f"{file.name}, line {number}: the split {row[split]!r} is not train, val or test.")
-        else:
-            in_split = file_split if split is None else SPLIT_NAMES[row[split].lower()]
-            listing.entries.append(Entry(image_path(listing.root, row[path]), written_label(row[label]), in_split))
+def _further(dialect: Dialect, lines: Iterable[str]) -> Iterator[Row]:
+    for number, (first, *rest) in dialect(lines):
+        text = "".join(rest)
+        yield number, [first, *(text.rsplit(None, 1) if text[-1:].isalpha() else text.split())]
 
 
-def read_tables(root: Path, files: list[Path]) -> Listing:
-    listing = Listing(root)
-    for file in files:
+_CUTS = (_after_path, lambda line: line.split(None, 1), lambda line: line.rsplit(None, 1), str.split)
+DIALECTS: list[Dialect] = [
+    *(functools.partial(_separated, separator) for separator in ",;\t|"),
+    *(functools.partial(_cut, cut) for cut in _CUTS),
+]
+
+
+def _rows(file: Path, dialect: Dialect) -> Iterator[Row]:
+    with opened_text(file) as lines:
         try:
-            _read_table(listing, file, (len(files) > 1 and split_named_in(file.name)) or "train")
+            yield from dialect(lines)
         except csv.Error as error:
             raise FacilError(f"{file} is not a CSV file: {error}.") from error
-    return listing
+
+
+def _is_like(row: list[str], data: list[list[str]]) -> bool:
+    """Whether a row above the first known image is a row of data too, whose image is missing."""
+    has_shape = _SERIAL.sub("0", row[0]) in {_SERIAL.sub("0", other[0]) for other in data}
+    repeats = any(cell and other[at : at + 1] == [cell] for other in data for at, cell in enumerate(row))
+    return has_shape or repeats or any(map(is_image, row))
+
+
+def _read_text(file: Path, index: ImageIndex) -> Table | None:
+    """Cut in the way that leaves the most images' names whole, since those may hold any separator."""
+    with opened_text(file) as lines:
+        head = list(itertools.islice(filter(lambda pair: pair[1].strip(_PADDING), enumerate(lines)), 60))
+    home, samples = str(file.parent), {}
+    for dialect in DIALECTS:
+        try:
+            samples[dialect] = [(head[number - 1][0] + 1, row) for number, row in dialect(line for _, line in head)]
+        except csv.Error:
+            continue
+    tests = (lambda cell: is_image(cell) and index.exact(cell, home), lambda cell: index.find(cell, home), is_image)
+    for names_image in map(functools.cache, tests):
+        hits = {d: [row for row in rows if any(map(names_image, filter(None, row[1])))] for d, rows in samples.items()}
+        dialect = max(hits, key=lambda dialect: len(hits[dialect]))
+        if hits[dialect]:
+            break
+    else:
+        return None
+
+    (start, _), data = hits[dialect][0], [row for _, row in hits[dialect]]
+    above = [(number, row) for number, row in samples[dialect] if number < start]
+    rests = {row[-1] for row in data}
+    # Read as part of the label, a third column would cut each class in pieces. One such label may be "freight train".
+    if dialect in DIALECTS[4:6] and len(rests) > 1 and all(map(_MORE_COLUMNS.fullmatch, rests)):
+        dialect = functools.partial(_further, dialect)
+        data = [row for _, row in dialect(line for _, line in head)][len(above) :]
+    width = max(at + 1 for at, cell in enumerate(data[0]) if cell)
+    spaced = [(n, " ".join(row).split() if file.suffix.lower() == ".txt" else row) for n, row in above]
+    wide = [(n, row) for n, row in above + spaced if len(row) >= width and sum(map(bool, row)) >= min(width, 2)]
+    named = [(n, row) for n, row in wide if not KNOWN_COLUMNS.isdisjoint(map(plain_name, row))]
+    unnamed = [(n, row) for n, row in wide if (n, row) in above and row[width - 1] and width > 1]
+    headers = [(n, row) for n, row in named or unnamed if not _is_like(row, data)] or named
+    header_line, header = max(headers, key=lambda pair: pair[0], default=(0, []))
+    start = header_line + 1 if header else next((n for n, row in above if _is_like(row, data)), start)
+
+    def rows() -> Iterator[Row]:
+        return (row for row in _rows(file, dialect) if row[0] >= start and row[1] != header)
+
+    return Table(file, header, rows)
+
+
+def _read_json_lines(file: Path) -> Table | None:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        with opened_text(file) as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    try:
+                        yield number, {**json.loads(line)}
+                    except (ValueError, TypeError, RecursionError) as error:
+                        raise FacilError(f"{file}, line {number}, is not a JSON object: {error}.") from error
+
+    def rows() -> Iterator[Row]:
+        return ((number, [cell_text(record.get(name)) for name in header]) for number, record in records())
+
+    header = list({name: None for _, record in itertools.islice(records(), SAMPLED_ROWS) for name in record})
+    return Table(file, header, rows) if header else None
+
+
+def is_numbered(file: Path) -> bool:
+    return file.name in NUMBERED_FILES and all(file.with_name(name).is_file() for name in NUMBERED_FILES[:2])
+
+
+def _read_numbered(folder: Path) -> Table:
+    """Each file pairs a number with a path, a class's number, a split or a class's name."""
+
+    def pairs(name: str) -> dict[str, str]:
+        lines = read_text(folder / name).splitlines() if (folder / name).is_file() else []
+        return {cells[0]: "".join(cells[1:]).strip() for line in lines if (cells := line.split(None, 1))}
+
+    paths, labels, splits, names = map(pairs, NUMBERED_FILES)
+    header = ["path", "label", "is_training"] if splits else ["path", "label"]
+    cells = ([path, names.get(label := labels.get(key, ""), label), splits.get(key, "")] for key, path in paths.items())
+    rows = list(enumerate((row[: len(header)] for row in cells), 1))
+    return Table(folder / NUMBERED_FILES[0], header, lambda: iter(rows))
+
+
+def read_table(file: Path, index: ImageIndex) -> Table | None:
+    """None if the file names no image."""
+    if file.suffix.lower() == ".parquet":
+        from facil_lt.data.layouts.parquet import read_shard
+
+        return read_shard(file)
+    if is_numbered(file):
+        return _read_numbered(file.parent)
+    return _read_json_lines(file) if file.suffix.lower() in (".jsonl", ".ndjson") else _read_text(file, index)
