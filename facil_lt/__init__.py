@@ -8,6 +8,7 @@ _MODULES = {
     "api": ("run", "load_results"),
     "model.predictor": ("Predictor",),
     "model.extension": ("learn",),
+    "data.choices": ("LabelChoices",),
     "core.errors": ("FacilError",),
     "core.options": ("Option",),
     "approaches.base": ("Approach",),

@@ -8,6 +8,7 @@ from facil_lt.core.settings import Settings
 from facil_lt.networks.heads import CosineHead
 from facil_lt.networks.network import Network, build_backbone
 from facil_lt.training.features import class_means, extract_features
+from facil_lt.training.images import Images
 from facil_lt.training.phase import Phase
 from facil_lt.training.task import Task
 
@@ -48,3 +49,15 @@ class Frozen(Approach):
         means = class_means(features, task.new.label_tensor() - self.old_classes, self.new_classes)
         with torch.no_grad():
             network.head.weights[-1].copy_(F.normalize(means))
+
+    @property
+    def keeps_backbone(self) -> bool:
+        """A subclass with phases of its own may train the backbone further, unless it is pretrained."""
+        return self.settings.pretrained or type(self).phases is Frozen.phases
+
+    @torch.no_grad()
+    def refit(self, images: Images) -> None:
+        features = extract_features(self.network, images, self.test_transform)
+        self.class_means = F.normalize(class_means(features, images.label_tensor(), self.classes))
+        for block, means in zip(self.network.head.weights, self.class_means.split(self.classes_per_task), strict=True):
+            block.copy_(means)

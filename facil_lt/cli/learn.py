@@ -3,44 +3,41 @@ from typing import Any
 
 import click
 
-from facil_lt.model.extension import learn, read_summary
-from facil_lt.training.observer import LineObserver
-
-
-class _Lines(LineObserver):
-    def message(self, text: str) -> None:
-        click.echo(text, err=True)
+from facil_lt.cli.flags import label_options
+from facil_lt.cli.model_flags import EXISTING, Notes, announced, device_option, plug_in_options
+from facil_lt.core.text import printable
+from facil_lt.model.extension import learn
+from facil_lt.model.lineage import read_summary
 
 
 @click.command("learn")
-@click.argument("run", type=click.Path(exists=True, path_type=Path))
-@click.argument("new_folder", type=click.Path(exists=True, path_type=Path))
+@click.argument("run", type=EXISTING)
+@click.argument("new_folder", type=EXISTING)
 @click.option(
     "--results",
     type=click.Path(file_okay=False),
-    default="results",
-    show_default=True,
-    help="The new model goes into its learned/ folder.",
+    help="The new model goes into its learned/ folder.  [default: the folder that holds RUN's model]",
 )
-@click.option("--device", default="auto", help="cpu, cuda, cuda:N or mps.  [default: cuda if present, or cpu]")
-@click.option("--approach", metavar="FILE", help="The plug-in that trained the run, if one did.")
-@click.option("--stage2", metavar="FILE", help="The same for a second stage.")
+@device_option
+@plug_in_options
 @click.option("--skip-problems", is_flag=True, help="Go on without unreadable images and empty classes.")
+@label_options
 def command(run: Path, new_folder: Path, **options: Any) -> None:
-    """Add new classes to a finished run's model, without its dataset.
+    """Add new classes, or more images of known ones, to a model, without its dataset.
 
-    NEW_FOLDER holds one subfolder for each new class, or any other layout that `train` reads. The result is a new
+    NEW_FOLDER holds one subfolder for each class, or any other layout that `train` reads. The result is a new
     model, for `predict` or another `learn`. RUN is left as it is.
     """
-    folder = learn(run, new_folder, observer=_Lines(seconds_apart=5), **options)
-    summary = read_summary(folder)
-    added = zip(summary["new_classes"], summary["images_per_new_class"], strict=True)
-    old, new = summary["old_exemplar_accuracy"], summary["new_test_accuracy"]
-    click.echo(f"Added      {', '.join(f'{name} ({count:,})' for name, count in added)}")
-    click.echo(f"Classes    {len(summary['old_classes'])} old and {len(summary['new_classes'])} new")
-    if old is not None:
-        click.echo(f"Old        {old:.2f}% of the stored exemplars are recognised (these are training images)")
-    click.echo(
-        f"New        {'not scored: there is no test split' if new is None else f'{new:.2f}% of the test images'}"
-    )
-    click.echo(f"Model      {folder}")
+    folder = learn(source := announced(run), new_folder, observer=Notes(), **options)
+    if folder == source.parent:
+        click.echo("Added      nothing: no image is new to the model")
+    else:
+        summary = read_summary(folder)
+        counts = dict(zip(summary["new_classes"], summary["images_per_new_class"], strict=True))
+        counts |= zip(summary["old_classes"], summary.get("images_added_per_old_class", ()), strict=False)
+        accuracy = summary["new_test_accuracy"]
+        click.echo(f"Added      {', '.join(f'{name} ({count:,})' for name, count in counts.items() if count)}")
+        click.echo(f"Classes    {len(summary['old_classes'])} old and {len(summary['new_classes'])} new")
+        unscored = "not scored: there are no test images. `facil-lt evaluate` scores a folder"
+        click.echo(f"Accuracy   {unscored if accuracy is None else f'{accuracy:.2f}% of the test images'}")
+    click.echo(f"Model      {printable(folder)}")

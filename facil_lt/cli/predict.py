@@ -2,54 +2,76 @@ import csv
 import dataclasses
 import json
 import sys
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
 import click
 
+from facil_lt.cli.flags import label_options
+from facil_lt.cli.model_flags import EXISTING, announced, device_option, loading, plug_in_options
 from facil_lt.core.errors import FacilError
-from facil_lt.core.text import spreadsheet_text
-from facil_lt.data.layouts import TABLE_SUFFIXES, read_listing
-from facil_lt.data.listing import Entry, Listing, class_name
-from facil_lt.model.predictor import Prediction, Predictor, find_images
+from facil_lt.core.text import printable, spreadsheet_text
+from facil_lt.data.choices import LabelChoices
+from facil_lt.data.layouts import LABEL_SUFFIXES, read_listing
+from facil_lt.data.listing import class_name, files_under, is_image
+from facil_lt.model.predictor import Prediction, Predictor
+from facil_lt.model.tally import Answer, accuracy_lines, counted, scored_split
 
 
-def _held_out(listing: Listing) -> list[Entry]:
-    """The test rows, or else the validation rows, or else all."""
-    marked = ([entry for entry in listing.entries if entry.split == split] for split in ("test", "val"))
-    return next(filter(None, marked), listing.entries)
+def _listed(path: Path, choices: LabelChoices) -> list[tuple[str, str]]:
+    listing = read_listing(path, choices)
+    if listing.problems:
+        raise FacilError("\n".join(listing.problems))
+    if any(entry.row is not None for entry in listing.entries):
+        raise FacilError(f"{path} holds its images in Parquet rows. `facil-lt evaluate` reads those.")
+    split = scored_split(listing.entries)
+    return [(entry.path, entry.label) for entry in listing.entries if entry.split == split]
 
 
-def _labelled_files(paths: Iterable[Path]) -> list[tuple[str, str]]:
-    """Each image, with the class that its list or its folder's name suggests."""
-    files = []
+def _folder_label(file: Path, given: Path, classes: set[str]) -> str:
+    """Its folder's name, or that of a class's folder further up, as far as the path that was given."""
+    names = [class_name(folder.name) for folder in file.absolute().parents[: len(file.relative_to(given).parts) or 1]]
+    return next((name for name in names if name in classes), names[0])
+
+
+def _labelled_files(
+    paths: Iterable[Path], choices: LabelChoices, classes: set[str]
+) -> tuple[list[tuple[str, str]], Counter[str]]:
+    """Each image with the class that its list or its folder suggests, and the other files by extension."""
+    files, others = [], Counter[str]()
     for path in paths:
-        if path.is_file() and path.suffix.lower() in (".txt", *TABLE_SUFFIXES):
-            listing = read_listing(path)
-            if listing.problems:
-                raise FacilError("\n".join(listing.problems))
-            files += [(entry.path, entry.label) for entry in _held_out(listing)]
-        else:
-            files += [(file, class_name(Path(file).absolute().parent.name)) for file in find_images(path)]
-    return files
+        is_list = path.is_file() and path.suffix.lower() in LABEL_SUFFIXES
+        if is_list or choices != LabelChoices(bit_depth=choices.bit_depth):
+            files += _listed(path, choices)
+            continue
+        images = inside = [str(path)]
+        if path.is_dir():
+            images = list(filter(is_image, inside := list(files_under(path))))
+            others.update(Path(file).suffix.lower() or "no extension" for file in inside if not is_image(file))
+        if not images:
+            raise FacilError(f"{path} has no images{f', only {counted(others)}' if inside else ''}.")
+        files += [(file, _folder_label(Path(file), path, classes)) for file in images]
+    return files, others
 
 
 def _print_table(predictions: Iterable[Prediction], image_width: int, class_width: int) -> None:
     for prediction in predictions:
         pairs = zip(prediction.classes, prediction.probabilities, strict=True)
         cells = (f"{probability:6.1%} {name:<{class_width}}" for name, probability in pairs)
-        click.echo("  ".join([prediction.image.ljust(image_width), *cells]).rstrip())
+        mark = "unfamiliar" if prediction.unfamiliar else ""
+        click.echo("  ".join([prediction.image.ljust(image_width), *cells, mark]).rstrip())
 
 
 def _print_csv(predictions: Iterable[Prediction], top: int) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["image", *(f"{title}_{rank + 1}" for rank in range(top) for title in ("class", "probability"))])
+    ranks = (f"{title}_{rank + 1}" for rank in range(top) for title in ("class", "probability"))
+    writer.writerow(["image", *ranks, "unfamiliar"])
     for prediction in predictions:
         pairs = zip(prediction.classes, prediction.probabilities, strict=True)
         cells = (cell for name, probability in pairs for cell in (spreadsheet_text(name), f"{probability:.6f}"))
-        writer.writerow([spreadsheet_text(prediction.image), *cells])
+        writer.writerow([spreadsheet_text(prediction.image), *cells, prediction.unfamiliar])
 
 
 def _print_json(predictions: Iterable[Prediction]) -> None:
@@ -58,8 +80,8 @@ def _print_json(predictions: Iterable[Prediction]) -> None:
 
 
 @click.command("predict")
-@click.argument("run", type=click.Path(exists=True, path_type=Path))
-@click.argument("images", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("run", type=EXISTING)
+@click.argument("images", nargs=-1, required=True, type=EXISTING)
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes shown for each image.")
 @click.option(
     "--format",
@@ -68,25 +90,29 @@ def _print_json(predictions: Iterable[Prediction]) -> None:
     default="table",
     show_default=True,
 )
-@click.option("--device", default="auto", help="cpu, cuda, cuda:N or mps.  [default: cuda if present, or cpu]")
-@click.option("--approach", metavar="FILE", help="The plug-in that trained the run, if one did.")
-@click.option("--stage2", metavar="FILE", help="The same for a second stage.")
-def command(run: Path, images: tuple[Path, ...], top: int, style: str, device: str, **plug_ins: str | None) -> None:
+@device_option
+@plug_in_options
+@label_options
+def command(
+    run: Path, images: tuple[Path, ...], top: int, style: str, device: str, choices: LabelChoices, **plug_ins: Any
+) -> None:
     """Name the likeliest classes of images, with a finished run's model.
 
-    RUN is the run's folder. IMAGES are files, folders, or a list or CSV of paths and labels (its test or else val rows,
-    if it marks any). When the labels or the folders' names are the model's classes, the accuracy is printed too.
+    RUN is a model's folder, or a results folder. IMAGES are files, folders, or a list or CSV of paths and labels (its
+    test or else val rows, if it marks any). Where labels or folders name the model's classes, the accuracy is printed.
     """
-    files, labels = zip(*_labelled_files(images), strict=True)
-    predictor = Predictor(run, device, **plug_ins)
-    hits, problems = defaultdict(list), []
+    with loading():
+        predictor = Predictor(announced(run), device, bit_depth=choices.bit_depth, **plug_ins)
+    labelled, others = _labelled_files(images, choices, set(predictor.class_names))
+    files, labels = zip(*labelled, strict=True)
+    answers, problems = [], []
 
     def readable() -> Iterator[Prediction]:
-        for prediction, label in zip(predictor.stream(list(files), top), labels, strict=True):
+        for prediction, label in zip(predictor.stream(files, top), labels, strict=True):
             if prediction.problem:
                 problems.append(prediction.problem)
             else:
-                hits[label].append(prediction.classes[0] == label)
+                answers.append(Answer(label, prediction.classes[0], prediction.trained_on, prediction.unfamiliar))
                 yield prediction
 
     if style == "table":
@@ -95,8 +121,8 @@ def command(run: Path, images: tuple[Path, ...], top: int, style: str, device: s
         _print_csv(readable(), min(top, len(predictor.class_names)))
     else:
         _print_json(readable())
+    notes = [f"Not read, as their extensions are no image's: {counted(others)}."] if others else []
+    for line in accuracy_lines(answers, predictor.model) + notes:
+        click.echo(printable(line), err=True)
     if problems:
         raise FacilError("\n".join(problems))
-    if hits.keys() <= set(predictor.class_names):
-        overall, balanced = sum(map(sum, hits.values())) / len(files), fmean(map(fmean, hits.values()))
-        click.echo(f"Accuracy {overall:.2%}, class-balanced {balanced:.2%} (images: {len(files):,}).", err=True)

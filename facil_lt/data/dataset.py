@@ -1,5 +1,6 @@
 """A decoded dataset, and its copy on disk."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +14,7 @@ from filelock import FileLock
 
 from facil_lt.core.files import replacing, write_atomically
 from facil_lt.core.workspace import cache_dir
+from facil_lt.data.cache_folder import trim
 from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.listing import Entry
 
@@ -90,23 +92,28 @@ class Outline:
 
 
 def decoded_once(sources: Iterable[Path], decode: Callable[[], Dataset]) -> Dataset:
-    """The dataset from the cache, decoded first if any source file is new or has changed."""
+    """The dataset from the cache, decoded first if any source file is new or has changed, or the copy is damaged."""
     stamps = [(str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in sources]
     folder = cache_dir() / "decoded" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        with suppress(OSError, ValueError, EOFError):
-            return _read(folder)
-        _write(folder, decode())
-        return _read(folder)
+        with suppress(OSError, ValueError, EOFError, KeyError):
+            return _read(folder, *(path.stat().st_ctime_ns for path in sorted(folder.glob("*.*"))))
+        _write(folder, dataset := decode())
+        trim(folder)
+        return dataset
 
 
-def _read(folder: Path) -> Dataset:
+@functools.lru_cache(1)
+def _read(folder: Path, *change_times: int) -> Dataset:
+    """Remembered while the files stay as they are, since a sweep plans a thousand runs on one dataset."""
     index = json.loads((folder / "index.json").read_bytes())
     train, test = (
         Split(np.load(folder / f"{name}.npy", mmap_mode="r"), np.array(index[name])) for name in ("train", "test")
     )
-    return Dataset(index["class_names"], train, test, index["digest"])
+    if (dataset := Dataset.of(index["class_names"], train, test)).digest != index["digest"]:
+        raise ValueError("The copy is damaged.")
+    return dataset
 
 
 def _write(folder: Path, dataset: Dataset) -> None:

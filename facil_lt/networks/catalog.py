@@ -7,10 +7,11 @@ NETWORKS = {
     "resnet18": "The papers' ImageNet network, with the same variants.",
     "resnet8": "ResNet-32 with one block a stage, for digits and quick trials.",
 }
-DEFAULT_PRETRAINED = "timm/resnet18.a1_in1k"
+DEFAULT_PRETRAINED = "timm/vit_small_patch14_dinov2.lvd142m"
+DEFAULT_SIZE = 224
 PRETRAINED_DEFAULTS = {
     "network": DEFAULT_PRETRAINED,
-    "image_size": 224,
+    "image_size": DEFAULT_SIZE,
     "augment": "mild-crop",
     "epochs": 4,
     "milestones": [2, 3],
@@ -27,6 +28,11 @@ LIBRARIES = {
 def is_from_library(name: str) -> bool:
     library, _, model = name.partition("/")
     return library in LIBRARIES and bool(model)
+
+
+def usual_size(network: str, own_size: int) -> int:
+    """The default network was trained on 518 pixels, which are five times as many patches as 224 gives."""
+    return DEFAULT_SIZE if network == DEFAULT_PRETRAINED else own_size
 
 
 def check_network(name: str, pretrained: bool = False) -> None:

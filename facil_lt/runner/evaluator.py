@@ -1,5 +1,6 @@
 """Scores a learner after a task. The only holder of test images."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,16 @@ from facil_lt.networks.heads import Head, LinearHead
 from facil_lt.runner.learner import Learner
 from facil_lt.runner.metrics import Hits
 from facil_lt.runner.projection import project
+from facil_lt.training.calibration import images_at_once
 from facil_lt.training.images import Images, ImageStore
 
 PROJECTED_TASK = 1
 
 
-def _hits(scores: Tensor, images: Images) -> Hits:
-    return Hits.of(scores.argmax(1).cpu().numpy(), images.labels, scores.shape[1])
-
-
-def _within_own_task(scores: Tensor, labels: np.ndarray, classes_per_task: list[int]) -> Tensor:
-    task_of = np.repeat(np.arange(len(classes_per_task)), classes_per_task)
-    return scores.masked_fill(torch.tensor(task_of[labels, None] != task_of, device=scores.device), -torch.inf)
+def predicted(score: Callable[..., Tensor], classes: int, *by_image: Tensor) -> np.ndarray:
+    """Each image's best class. `score` is given the same rows of each tensor, a limited number at a time."""
+    parts = zip(*(tensor.split(images_at_once(classes)) for tensor in by_image), strict=True)
+    return np.concatenate([score(*part).argmax(1).cpu().numpy() for part in parts])
 
 
 def last_layer(head: Head) -> dict[str, Any]:
@@ -46,20 +45,30 @@ class Evaluator:
         scenario, sizes = self.scenario, self.scenario.classes_per_task[: task + 1]
         test = Images.of_classes(self.test, scenario.test, range(sum(sizes)))
         held = Images.of_classes(self.train, scenario.validation, range(sum(sizes)))
-        features = learner.features(test)
-        scores = learner.scores(features)
-        hits, pairs = _hits(scores, test), np.column_stack([test.labels, scores.argmax(1).cpu().numpy()])
+        features, task_of = learner.features(test), np.repeat(np.arange(len(sizes)), sizes)
+        tasks, own_tasks = (torch.tensor(each, device=features.device) for each in (task_of, task_of[test.labels]))
+
+        def hits_of(score: Callable[..., Tensor], images: Images, *by_image: Tensor) -> Hits:
+            return Hits.of(predicted(score, sum(sizes), *by_image), images.labels, sum(sizes))
+
+        def within_own_task(features: Tensor, own_tasks: Tensor) -> Tensor:
+            return learner.scores(features).masked_fill(own_tasks[:, None] != tasks, -torch.inf)
+
+        predictions = predicted(learner.scores, sum(sizes), features)
+        hits, pairs = Hits.of(predictions, test.labels, sum(sizes)), np.column_stack([test.labels, predictions])
         self.confusions = np.column_stack(
             np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0, return_counts=True)
         ).tolist()
         results = {
             "accuracy": hits.overall(),
             "balanced_accuracy": hits.balanced(),
-            "ncm_accuracy": _hits(learner.nearest_mean_scores(features), test).overall(),
-            "validation_accuracy": _hits(learner.scores(learner.features(held)), held).overall() if len(held) else None,
+            "ncm_accuracy": hits_of(learner.nearest_mean_scores, test, features).overall(),
+            "validation_accuracy": hits_of(learner.scores, held, learner.features(held)).overall()
+            if len(held)
+            else None,
             **hits.by_shots(scenario.images_per_class),
             "task_agnostic_matrix": hits.per_task(sizes),
-            "task_aware_matrix": _hits(_within_own_task(scores, test.labels, sizes), test).per_task(sizes),
+            "task_aware_matrix": hits_of(within_own_task, test, features, own_tasks).per_task(sizes),
             "per_class_accuracy": hits.per_class(),
         }
         if not learner.settings.has_stage:
@@ -70,7 +79,7 @@ class Evaluator:
             vectors = (head.class_vectors()[first:] for head in (head_before_stage2, learner.network.head))
             new = slice(np.searchsorted(test.labels, first), None)
             self.projection = project(features[new], test.labels[new], *vectors)
-        before = _hits(head_before_stage2(features)[0], test)
+        before = hits_of(lambda some: head_before_stage2(some)[0], test, features)
         return results | {
             "accuracy_before_stage2": before.overall(),
             "per_class_accuracy_before_stage2": before.per_class(),

@@ -17,10 +17,11 @@ from facil_lt.core.files import write_atomically
 from facil_lt.core.provenance import provenance
 from facil_lt.core.records import FORMAT_VERSION, Record, write_record
 from facil_lt.runner.evaluator import Evaluator, last_layer
+from facil_lt.runner.finishing import save_model
 from facil_lt.runner.learner import Learner
 from facil_lt.runner.metrics import summarise
 from facil_lt.runner.plan import Plan
-from facil_lt.runner.saved_model import MODEL_NAME, save_model
+from facil_lt.runner.saved_model import MODEL_NAME, SavedModel
 from facil_lt.runner.search import searched_first_stage
 from facil_lt.training.cache import Cache, load_state, our_files, save_state
 from facil_lt.training.feature_cache import SharedFeatures
@@ -56,7 +57,7 @@ def run_plan(plan: Plan, observer: Observer | None = None, force: bool = False) 
             write_atomically(mark, uuid.uuid4().hex)
         experiment = Experiment(plan, observer, mark.read_text() if mark.exists() else "")
         record = experiment.run()
-        save_model(plan, experiment.learner, experiment.kept)
+        experiment.save()
         write_record(plan.folder, record)
         discard_progress(plan.folder)
         return record
@@ -88,7 +89,7 @@ class Experiment:
         self.plan, self.observer, self.folder = plan, observer, plan.folder
         settings, workspace, dataset, device = plan.settings, plan.workspace, plan.dataset, plan.device
         shared = Cache(workspace.results / "cache", workspace.cache_gb * 1e9, attempt) if workspace.cache_gb else None
-        self.features = SharedFeatures(shared, plan.name) if shared and settings.pretrained else None
+        self.features = SharedFeatures(plan.name, attempt) if shared and not plan.trained_tasks else None
         store = functools.partial(FeatureStore, device=device, observer=observer, shared=self.features)
         self.store = store(dataset.train.images, dataset.digest)
         test = self.store if settings.score_on == "tuning" else store(dataset.test.images, f"{dataset.digest}/test")
@@ -115,11 +116,24 @@ class Experiment:
 
     def run(self) -> Record:
         self._resume()
+        if self.plan.trained_tasks:
+            # Here and not in the first step, so that no phase's time includes it.
+            for store in (self.store, self.evaluator.test):
+                store.keep()
         for index in range(len(self.history), len(self.plan.scenario.classes_per_task)):
             self._learn(index)
             self._checkpoint()
             self.observer.task_done(index, self.history[-1])
         return self._record()
+
+    def save(self) -> None:
+        scenario, dataset = self.plan.scenario, self.plan.dataset
+        names = [dataset.class_names[label] for label in scenario.class_order]
+        trained_on, held = (
+            Images.of_classes(self.store, rows, range(len(names))) for rows in (scenario.train, scenario.validation)
+        )
+        model = SavedModel(self.learner, names, dataset.preprocessing)
+        save_model(self.folder, model, trained_on, held, self.kept, refit=self.plan.settings.pretrained)
 
     def _learn(self, index: int) -> None:
         scenario, settings = self.plan.scenario, self.plan.settings

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,9 +14,11 @@ from facil_lt.approaches.base import Approach
 from facil_lt.config.setup import Setup
 from facil_lt.core.errors import FacilError
 from facil_lt.core.seeds import derive_seed
+from facil_lt.data.transforms import Transform
 from facil_lt.networks.network import Network, Output, evaluating
 from facil_lt.runner.exemplars import select_exemplars
 from facil_lt.stages.base import Stage
+from facil_lt.training.calibration import images_at_once
 from facil_lt.training.features import class_means, extract_features
 from facil_lt.training.feeds import EncodedFeed
 from facil_lt.training.images import Images
@@ -25,6 +28,23 @@ from facil_lt.training.phase import Phase
 from facil_lt.training.task import Task
 
 Train = Callable[[Phase], None]
+
+
+@runtime_checkable
+class ClosedFormApproach(Protocol):
+    @property
+    def keeps_backbone(self) -> bool: ...
+
+    def refit(self, images: Images) -> None:
+        """Set the head and the class means from the features of every training image."""
+
+
+@runtime_checkable
+class ClosedFormStage(Protocol):
+    def transforms(self, approach: Approach) -> list[Transform]:
+        """Those whose features it needs."""
+
+    def refit(self, images: Images, approach: Approach) -> None: ...
 
 
 class Learner(nn.Module):
@@ -94,9 +114,7 @@ class Learner(nn.Module):
         if not features.isfinite().all():
             raise FacilError(f"Training diverged in the last epoch of task {task.index}. Try a lower --lr.")
         everything = np.arange(len(images))
-        kept = (
-            everything if approach.keeps_all_images else select_exemplars(task, self.network(features), self.settings)
-        )
+        kept = everything if approach.keeps_all_images else np.concatenate(list(self._exemplars(task, features)))
 
         # Without a memory, a class's mean comes from its own task's images and then stays as it is.
         used = kept if len(kept) else everything
@@ -105,6 +123,16 @@ class Learner(nn.Module):
             means[: approach.old_classes, : approach.class_means.shape[1]] = approach.class_means
         approach.class_means = means
         return images[kept]
+
+    def _exemplars(self, task: Task, features: Tensor) -> Iterator[np.ndarray]:
+        """Positions in `task.images`, chosen for as many classes at a time as have room for their logits."""
+        labels = task.images.labels
+        groups = ((np.cumsum(np.bincount(labels)) - 1) // images_at_once(self.approach.classes))[labels]
+        for group in np.unique(groups):
+            chosen, new = groups == group, len(task.new)
+            part = dataclasses.replace(task, new=task.new[chosen[:new]], old=task.old[chosen[new:]])
+            positions = np.flatnonzero(chosen)
+            yield positions[select_exemplars(part, self.network(features[positions]), self.settings)]
 
     def second_stage(self, task: Task, train: Train) -> None:
         for phase in self.stage.phases(task, self.approach):
@@ -118,6 +146,27 @@ class Learner(nn.Module):
         late = (name for name, module in self.named_modules() if name not in self._restorable and module.state_dict())
         if name := next(late, None):
             raise FacilError(f"{name} could not be restored from a checkpoint: create it in __init__ or in grow.")
+
+    @property
+    def refits(self) -> bool:
+        """Whether all that it learns from here on follows from features. A plug-in may hold more than we can know."""
+        settings, approach = self.settings, self.approach
+        built_in = not (settings.approach_part.source or settings.stage_part.source)
+        closed = isinstance(self.stage, ClosedFormStage) or not settings.has_stage
+        return built_in and closed and isinstance(approach, ClosedFormApproach) and approach.keeps_backbone
+
+    @property
+    def refit_transforms(self) -> list[Transform]:
+        stage, approach = self.stage, self.approach
+        return stage.transforms(approach) if isinstance(stage, ClosedFormStage) else [approach.test_transform]
+
+    def refit(self, images: Images) -> None:
+        """Learn every class afresh from these images, which are all that there are."""
+        approach = self.approach
+        assert isinstance(approach, ClosedFormApproach)
+        approach.refit(images)
+        if isinstance(self.stage, ClosedFormStage):
+            self.stage.refit(images, self.approach)
 
     def features(self, images: Images) -> Tensor:
         return extract_features(self.network, images, self.approach.test_transform)

@@ -29,7 +29,7 @@ from facil_lt.data.choices import CHOICE_NAMES
 from facil_lt.data.dataset import Dataset
 from facil_lt.data.decoding import Preprocessing
 from facil_lt.data.scenario import Scenario, build_scenario, split_classes
-from facil_lt.networks.catalog import is_from_library
+from facil_lt.networks.catalog import is_from_library, usual_size
 from facil_lt.networks.libraries import find_model
 from facil_lt.papers.published import paper_cells
 
@@ -216,8 +216,8 @@ def make_plan(
             )
     model = find_model(settings.network) if is_from_library(settings.network) else None
     if model and settings.dataset_spec.is_own and "image_size" not in given:
-        given = {**given, "image_size": model.size}
-        settings = settings.replace(image_size=model.size)
+        given = {**given, "image_size": usual_size(settings.network, model.size)}
+        settings = settings.replace(image_size=given["image_size"])
     dataset = dataset or settings.dataset_spec.load(workspace.data_dir, settings, preprocessing_for(settings))
     if settings.dataset_spec.is_own:
         settings = resolve(given, len(dataset.class_names))

@@ -3,10 +3,15 @@
 import math
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 LOG_SCALE_RANGE = 6.0
+SCORES_AT_ONCE = 2**24
+
+
+def images_at_once(classes: int) -> int:
+    """How many images' scores may be held together, so that memory does not grow with the square of the classes."""
+    return max(1, SCORES_AT_ONCE // classes)
 
 
 def fit_scale(scores: Tensor, labels: Tensor) -> float:
@@ -14,6 +19,9 @@ def fit_scale(scores: Tensor, labels: Tensor) -> float:
 
     Targets are softened by one image's worth (Platt 1999), or scores without a mistake would be scaled without end.
     """
+    # Slow to import, and predicting never needs it.
+    from scipy.optimize import minimize_scalar
+
     scores, labels = scores.cpu().double(), labels.cpu()
     scores = scores - scores.mean(1, keepdim=True)
     if not (spread := float(scores.abs().mean())) > 0:

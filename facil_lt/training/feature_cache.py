@@ -1,5 +1,6 @@
 """The features of a backbone that is not training, so that each image is encoded once."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facil_lt.core.workspace import cache_dir
+from facil_lt.data.cache import digests_of
+from facil_lt.data.cache_folder import trim
 from facil_lt.training.cache import SUFFIX, Cache
 from facil_lt.training.fingerprint import Fingerprint
 from facil_lt.training.images import Images
@@ -23,10 +27,15 @@ Encode = Callable[[Images, slice], Tensor]
 class SharedFeatures:
     """The folder in which runs leave a pretrained backbone's features for one another."""
 
-    cache: Cache
     run: str
+    attempt: str = ""
+    """Set while `--force` repeats a run."""
     borrowed: dict[str, float] = field(default_factory=lambda: {"images": 0, "seconds": 0.0, "cpu_seconds": 0.0})
     """What this run was spared by others."""
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(cache_dir() / "features", math.inf, self.attempt)
 
     def borrowed_phases(self) -> list[dict[str, Any]]:
         """The same for a record, so that its cost does not depend on which run came first."""
@@ -42,9 +51,9 @@ class FeatureTable:
         self.features, self.known = torch.empty(images, width, device=device), np.zeros(images, bool)
 
     def fill(self, missing: Images, encode: Encode) -> None:
-        self._put(missing.rows, encode(missing, slice(0, None)))
+        self.put(missing.rows, encode(missing, slice(0, None)))
 
-    def _put(self, rows: np.ndarray, features: Tensor) -> None:
+    def put(self, rows: np.ndarray, features: Tensor) -> None:
         self.features[rows], self.known[rows] = features.to(self.features), True
 
     def rows(self, images: Images, encode: Encode) -> Tensor:
@@ -54,12 +63,13 @@ class FeatureTable:
 
 
 class SharedFeatureTable(FeatureTable):
-    """Also kept on disk, in files that are each written once, so that runs need no lock."""
+    """Also kept on disk by each image's digest, in files that are each written once, so that runs need no lock."""
 
     def __init__(self, images: int, width: int, device: torch.device, shared: SharedFeatures, key: str) -> None:
         super().__init__(images, width, device)
         self.shared, self.key = shared, key
         self._read: set[str] = set()
+        self._digests: np.ndarray | None = None
         self._costs = np.zeros((images, 3))
         """Of each row that another run computed and this one has not used yet, in the order of `borrowed`."""
 
@@ -71,25 +81,28 @@ class SharedFeatureTable(FeatureTable):
         return features
 
     def fill(self, missing: Images, encode: Encode) -> None:
-        self._read_new_files()
+        if self._digests is None:
+            self._digests = digests_of(missing.store.pixels, np.arange(len(missing.store)))
+        self._read_new_files(self._digests)
         missing = missing[~self.known[missing.rows]]
         for start in range(0, len(missing), IMAGES_PER_FILE):
             span, started, cpu_started = slice(start, start + IMAGES_PER_FILE), time.perf_counter(), time.process_time()
-            part = missing[span]
-            self._put(part.rows, encode(missing, span))
-            state = {"rows": torch.tensor(part.rows), "features": self.features[part.rows].cpu()}
-            cost = [len(part), time.perf_counter() - started, time.process_time() - cpu_started]
-            name = f"{self.key}-{Fingerprint(part.rows).key}"
+            rows = missing[span].rows
+            self.put(rows, encode(missing, span))
+            state = {"digests": torch.tensor(self._digests[rows]), "features": self.features[rows].cpu()}
+            cost = [len(rows), time.perf_counter() - started, time.process_time() - cpu_started]
+            name = f"{self.key}-{Fingerprint(self._digests[rows]).key}"
             self.shared.cache.save(name, state | {"run": self.shared.run, "cost": cost})
             self._read.add(name)
-        self.shared.cache.trim()
+        if len(missing):
+            trim()
 
-    def _read_new_files(self) -> None:
+    def _read_new_files(self, digests: np.ndarray) -> None:
         for name in sorted({path.stem for path in self.shared.cache.folder.glob(f"{self.key}-*{SUFFIX}")} - self._read):
             self._read.add(name)
             if saved := self.shared.cache.load(name):
-                new = ~self.known[saved["rows"].numpy()]
-                rows = saved["rows"].numpy()[new]
-                self._put(rows, saved["features"][new])
+                theirs = saved["digests"].numpy()
+                rows, order = np.flatnonzero(~self.known & np.isin(digests, theirs)), theirs.argsort()
+                self.put(rows, saved["features"][order[np.searchsorted(theirs[order], digests[rows])]])
                 if saved["run"] != self.shared.run:
-                    self._costs[rows] = np.array(saved["cost"]) / len(new)
+                    self._costs[rows] = np.array(saved["cost"]) / len(theirs)

@@ -1,6 +1,7 @@
 """One pass of a frozen network over images."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -8,12 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facil_lt.core.errors import Stopped
-from facil_lt.core.provenance import numerics
 from facil_lt.data.dataset import Pixels
 from facil_lt.data.transforms import Mirror, Transform
 from facil_lt.networks.network import Network, evaluating
 from facil_lt.training.feature_cache import FeatureTable, SharedFeatures, SharedFeatureTable
-from facil_lt.training.feeds import EncodedFeed, ImageFeed
+from facil_lt.training.feeds import ImageFeed
 from facil_lt.training.fingerprint import Fingerprint
 from facil_lt.training.images import Images, ImageStore
 from facil_lt.training.observer import Observer
@@ -43,11 +43,11 @@ class FeatureStore(ImageStore):
         with evaluating(network):
             own = {name: value for name, value in vars(network).items() if name != "_modules"}
             inner = [module for module in network.children() if module is not network.head]
-            encoder = Fingerprint((type(network), own, inner, FeatureStore, numerics(self.device))).key
+            encoder = Fingerprint((type(network), own, inner, FeatureStore, self.device.type)).key
         if encoder != self._encoder:
             self._encoder, self._tables = encoder, {}
         if transform not in self._tables:
-            shape, key = (len(self.pixels), network.backbone.width, self.device), (encoder, transform, self.digest)
+            shape, key = (len(self.pixels), network.backbone.width, self.device), (encoder, transform)
             shared = self.shared and SharedFeatureTable(*shape, self.shared, Fingerprint(key).key)
             self._tables[transform] = shared or FeatureTable(*shape)
         return self._tables[transform]
@@ -70,20 +70,27 @@ def extract_features(network: Network, images: Images, transform: Transform, see
     return encode(images, slice(0, None))
 
 
-def _encode(network: Network, whole: Images, span: slice, transform: Transform, seed: int) -> Tensor:
-    images = whole[span]
+def _inputs(images: Images, transform: Transform, seed: int) -> Iterator[Tensor]:
     batch_size = encoding_batch_size(images.store.device, transform.size)
-    feed = EncodedFeed(ImageFeed(images, transform, batch_size, _in_order), network)
+    if type(transform) in (Transform, Mirror):
+        return (transform(pixels, torch.empty(0)) for pixels in images.store.batches_once(images.rows, batch_size))
+    feed = ImageFeed(images, transform, batch_size, _in_order)
+    return (feed.assemble(drawn).inputs for drawn in feed.draw(seed, 0))
+
+
+def _encode(network: Network, whole: Images, span: slice, transform: Transform, seed: int) -> Tensor:
+    images, encoder, done = whole[span], network.frozen(), 0
     # Filled in place: small results kept between large passing blocks would fragment the heap.
     features = torch.empty(0)
     observer = images.store.observer if isinstance(images.store, FeatureStore) else Observer()
     observer.images_encoded(span.start, len(whole))
-    for step, drawn in enumerate(feed.draw(seed, 0)):
-        part = feed.assemble(drawn).inputs
-        if step == 0:
+    for inputs in _inputs(images, transform, seed):
+        part = encoder.encode(inputs)[0]
+        if not done:
             features = part.new_empty(len(images), part.shape[1])
-        features[step * batch_size :][: len(part)] = part
-        observer.images_encoded(span.start + step * batch_size + len(part), len(whole))
+        features[done:][: len(part)] = part
+        done += len(part)
+        observer.images_encoded(span.start + done, len(whole))
         if observer.should_stop():
             raise Stopped
     return features

@@ -34,12 +34,22 @@ class ImageStore:
 
     def __init__(self, pixels: Pixels, digest: str, device: torch.device) -> None:
         self.pixels, self.digest, self.device = pixels, digest, device
-        fits = device.type != "cpu" and pixels.nbytes <= RESIDENT_BYTES
-        self._resident = torch.tensor(pixels[:], device=device) if fits else None
+        self._resident: Tensor | None = None
+
+    def keep(self) -> None:
+        """Make the images quick to read again and again. A single pass does without."""
+        if keep_decoded := getattr(self.pixels, "keep", None):
+            keep_decoded()
+        if self._resident is None and self.device.type != "cpu" and self.pixels.nbytes <= RESIDENT_BYTES:
+            self._resident = torch.tensor(self.pixels[:], device=self.device)
 
     def batches(self, rows: np.ndarray, batch_size: int) -> Iterator[Tensor]:
-        if self._resident is not None:
-            return (self._resident[part] for part in torch.tensor(rows, device=self.device).split(batch_size))
+        self.keep()
+        return self.batches_once(rows, batch_size)
+
+    def batches_once(self, rows: np.ndarray, batch_size: int) -> Iterator[Tensor]:
+        if (resident := self._resident) is not None:
+            return (resident[part] for part in torch.tensor(rows, device=self.device).split(batch_size))
         parts = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
         small = batch_size * self.pixels.nbytes < SMALLEST_PREFETCHED_BYTES * len(self.pixels)
         batches = map(self._read, parts) if small else prefetched(self._read, parts)

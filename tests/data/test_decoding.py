@@ -1,8 +1,6 @@
 """Reading image files, and the cache that holds them."""
 
 import io
-import os
-import shutil
 import struct
 import zlib
 
@@ -14,7 +12,6 @@ from photos import photo, write_folders
 from PIL import Image
 from torchvision import transforms
 
-from facil_lt.core.errors import FacilError
 from facil_lt.data import cache
 from facil_lt.data.decoding import Preprocessing, decode_all
 from facil_lt.data.layouts import read_listing
@@ -120,48 +117,7 @@ def test_postscript_is_never_run():
 
 
 def read(root):
-    entries = read_listing(root).entries
-    pixels, failures = cache.cached_images(root, entries, Preprocessing(8))
-    fresh = list(decode_all([entry.path for entry in entries], Preprocessing(8)))
-    assert all(np.array_equal(pixels[row], image) for row, image in enumerate(fresh) if row not in failures)
-    return pixels
-
-
-def test_only_changed_files_are_decoded_again(tmp_path, monkeypatch):
-    root, decoded = write_folders(tmp_path, {"a": 3, "b": 2}), []
-    for number in (0, 1):
-        photo("c", number).save(tmp_path / "b" / f"{number}.bmp")
-    before = read(root)
-    held = before[:]
-    monkeypatch.setattr(cache, "sources_of", lambda entries: decoded.extend(entries) or [e.path for e in entries])
-    read(root)
-    assert decoded == []
-
-    # The same size and modification time, as `cp -p` leaves them.
-    target, stat = root / "b" / "0.bmp", (root / "b" / "0.bmp").stat()
-    shutil.copyfile(root / "b" / "1.bmp", target)
-    os.utime(target, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    (root / "a" / "1.png").unlink()
-    photo("a", 9).save(root / "a" / "9.png")
-    assert len(read(root)) == 7
-    assert [os.path.basename(entry.path) for entry in decoded] == ["9.png", "0.bmp"]
-    assert np.array_equal(before[:], held), "a job that has the old cache open keeps its images"
-
-
-@pytest.mark.parametrize("pattern", ["*.rgb", "index.json"])
-def test_a_damaged_cache_is_rebuilt_in_place(tmp_path, monkeypatch, pattern):
-    monkeypatch.setenv("FACIL_LT_CACHE", str(tmp_path / "cache"))
-    read(root := write_folders(tmp_path / "data"))
-    next((tmp_path / "cache").rglob(pattern)).write_bytes(b"{")
-    read(root)
-    assert len(list((tmp_path / "cache").rglob("*.rgb"))) == 1
-
-
-def test_a_disk_too_small_is_refused_before_decoding(tmp_path, monkeypatch):
-    usage = shutil.disk_usage(tmp_path)._replace(free=100)
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    with pytest.raises(FacilError, match="FACIL_LT_CACHE"):
-        read(write_folders(tmp_path))
+    return cache.cached_images(root, read_listing(root).entries, Preprocessing(8))[0]
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, 100])

@@ -225,9 +225,9 @@ def test_a_missing_shard_is_a_problem(toy, tmp_path):
 
 def test_a_changed_image_that_parquet_links_to_is_read_again(tmp_path):
     file = write_linking_parquet(root := write_split(tmp_path / "pets"))
-    before = plan_of(file).dataset
+    before = labelled_images(plan_of(file).dataset)
     photo("ant", 77).save(root / rows_of(root)[0][0])
-    assert labelled_images(plan_of(file).dataset) == labelled_images(plan_of(root).dataset) != labelled_images(before)
+    assert labelled_images(plan_of(file).dataset) == labelled_images(plan_of(root).dataset) != before
 
 
 def test_results_inside_the_folder_of_photos_are_no_class(cli, tmp_path):

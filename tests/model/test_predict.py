@@ -1,4 +1,4 @@
-"""The saved model: `predict` and `learn`."""
+"""The saved model, and `predict`."""
 
 import csv
 import io
@@ -9,44 +9,25 @@ import sys
 
 import numpy as np
 import pytest
-from photos import FAST, SMALL, TOY, write_folders, write_split
+import torch
+from model_support import train, zero_part
+from photos import TOY, write_folders, write_split
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from facil_lt.config import parts
 from facil_lt.core.errors import FacilError
-from facil_lt.core.workspace import Workspace
-from facil_lt.model.extension import learn
 from facil_lt.model.predictor import Predictor
-from facil_lt.runner.experiment import run_plan
-from facil_lt.runner.plan import make_plan
+from facil_lt.runner.finishing import left_out_cosines
+from facil_lt.training.features import class_means
 
 PLUG_IN = "from facil_lt import Approach\n\n\nclass Mine(Approach):\n    pass\n"
-
-
-def train(dataset, results, **given):
-    plan = make_plan(FAST | {"dataset": str(dataset)} | given, Workspace(results=results, device="cpu"))
-    return plan.folder, run_plan(plan)
 
 
 def per_class_accuracy(predictor, test):
     shares = [np.mean([p.classes[0] == name for p in predictor.predict(test / name)]) for name in predictor.class_names]
     return np.round(100 * np.array(shares), 2).tolist()
-
-
-@pytest.fixture(scope="module")
-def noisy(tmp_path_factory):
-    """Hard enough that every read-out makes mistakes of its own."""
-    return write_split(tmp_path_factory.mktemp("noisy"), SMALL, test_images=6, noise=250)
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """A moved run whose training images are gone, its record, and its test images."""
-    place = tmp_path_factory.mktemp("run")
-    folder, record = train(write_split(place / "toy", TOY, test_images=3), place / "results")
-    shutil.rmtree(place / "toy/train")
-    return folder.rename(place / "moved"), record, place / "toy/test"
 
 
 METHODS = [(name, "none") for name in parts.APPROACHES.built_in] + [
@@ -133,53 +114,84 @@ def test_a_plug_in_has_to_be_named_again(noisy, tmp_path):
         Predictor(folder, "cpu", str(file))
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        {},
-        {"exemplars": 0},
-        {"approach": "lucir", "stage2": "lws", "exemplars": 3},
-        {"approach": "tailor", "tailor_step_epochs": 8},
-    ],
-)
-def test_learning_later_equals_learning_in_the_same_run(tmp_path, given):
-    (order := tmp_path / "order.txt").write_text("\n".join(SMALL))
-    everything = write_split(tmp_path / "all")
-    given = {"class_order": order, "base_classes": 2, "tasks": 2, **given}
-    whole, _ = train(everything, tmp_path, **given)
-    folder, _ = train(everything, tmp_path, stop_after_task=0, **given)
-    shutil.rmtree(everything)
-    for name in ("cat", "dog"):
-        before = {file: file.read_bytes() for file in folder.iterdir()}
-        folder = learn(folder, write_folders(tmp_path / name, {name: SMALL[name]}), tmp_path, "cpu")
-        assert all(file.read_bytes() == content for file, content in before.items())
-
-    assert Predictor(folder).class_names == list(SMALL)
-    ours, expected = (load_file(run / "model.safetensors") for run in (folder, whole))
-    assert ours.keys() == expected.keys()
-    # An eigenvector's sign is arbitrary, so the whitening is compared through the predictions.
-    for name in ours.keys() - {"stage.whitening", "stage.directions"}:
-        np.testing.assert_allclose(ours[name], expected[name], atol=1e-4, rtol=1e-4, err_msg=name)
-    for first, second in zip(*(Predictor(run).predict(tmp_path / "dog") for run in (folder, whole)), strict=True):
-        assert first.classes == second.classes
-        assert first.probabilities == pytest.approx(second.probabilities, abs=1e-3)
+@pytest.mark.parametrize("share", [0.002, 0.5, 0.99])
+def test_a_zeroed_part_of_a_model_is_refused(run, tmp_path, share):
+    zero_part(shutil.copy(run[0] / "model.safetensors", tmp_path), share)
+    with pytest.raises(FacilError, match="damaged"):
+        Predictor(tmp_path)
 
 
-def test_learn_scores_a_test_split_and_refuses_known_classes(cli, run, tmp_path):
-    result = cli("learn", run[0], write_split(tmp_path / "new", {"emu": 4}))
-    assert "emu (4)" in result.stdout and "6 old and 1 new" in result.stdout
-    folder = result.stdout.split()[-1]
-    accuracy = np.mean([p.classes[0] == "emu" for p in Predictor(folder).predict(tmp_path / "new/test")])
-    assert f"{accuracy:.2%} of the test images" in result.stdout
-    assert "knows emu already" in cli("learn", folder, tmp_path / "new").stderr
-    shutil.copytree(run[0], tmp_path / "results/runs/old")
-    assert "several models" in cli("predict", "results", tmp_path / "new").stderr
-    (tmp_path / folder / "exemplars.safetensors").unlink()
-    assert "is missing" in cli("learn", folder, write_folders(tmp_path / "newer", {"yak": 1})).stderr
+@pytest.mark.parametrize("command", ["predict", "learn", "evaluate"])
+def test_a_finished_run_whose_model_was_deleted_says_so(cli, run, tmp_path, command):
+    (shutil.copytree(run[0], tmp_path / "mine/runs/old") / "model.safetensors").unlink()
+    for given in ("mine", "mine/runs/old"):
+        assert "old is finished, but its model.safetensors has been deleted" in cli(command, given, run[2]).stderr
 
 
-def test_learn_refuses_one_class_where_new_classes_are_learned_against_each_other(noisy, tmp_path):
-    folder, _ = train(noisy, tmp_path, approach="ssil", tasks=1)
-    with pytest.raises(FacilError, match=r"every step needs at least two\.$"):
-        learn(folder, write_folders(tmp_path / "new", {"emu": 3}), tmp_path, "cpu")
-    assert not (tmp_path / "learned").exists()
+def test_unknown_classes_other_files_and_training_images_are_counted_apart(cli, run, tmp_path):
+    folder, record, test = run
+    shutil.copytree(test, mixed := tmp_path / "mixed")
+    write_folders(mixed, {"emu": 2, "owl": 4})
+    (mixed / "owl/raw.CR2").write_bytes(b"raw")
+    (mixed / "dodo/2020").mkdir()
+    (mixed / "dodo/1000.png").rename(mixed / "dodo/2020/1000.png")
+    result = cli("predict", folder, "mixed")
+    assert (result.exit_code, len(result.stdout.splitlines())) == (0, 24)
+    assert f"Accuracy {record['accuracy'][-1]:.2f}%" in result.stderr and "(images: 18)" in result.stderr
+    assert "4 images that it trained on" in result.stderr
+    assert "2 images of no class that it knows: emu (2)" in result.stderr and ".cr2 (1)" in result.stderr
+    assert cli("predict", folder, "mixed/emu").stderr == ""
+
+
+def test_label_flags_choose_the_column(cli, run, tmp_path):
+    images = shutil.copytree(run[2], tmp_path / "set/images").glob("*/*.png")
+    rows = (f"{path},emu,{path.parent.name}\n" for path in images)
+    (tmp_path / "set/list.csv").write_text("path,label,truth\n" + "".join(rows), encoding="utf-8")
+    for command, given, more in (
+        ("predict", "set/list.csv", []),
+        ("predict", "set", []),
+        ("evaluate", "set", ["--output", "o"]),
+    ):
+        shown = cli(command, run[0], given, "--label-column", "truth", *more).output
+        assert f"Accuracy {run[1]['accuracy'][-1]:.2f}%" in shown
+    assert "6 old and 0 new" in cli("learn", run[0], "set", "--label-column", "truth", "--results", "r").stdout
+
+
+def test_images_in_memory_are_predicted_as_their_files(run):
+    predictor, file = Predictor(run[0], "cpu"), run[2] / "owl/1000.png"
+    [expected], array = predictor.predict(file), np.asarray(image := Image.open(file))
+    predictions = predictor.predict([image, array, image.convert("RGBA"), np.stack([array, array])])
+    assert [each.image for each in predictions] == [f"image {number}" for number in range(5)]
+    for each in [*predictions, *predictor.predict(array), *predictor.predict(image)]:
+        assert each.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+    for wrong in (array / 255, array.transpose(2, 0, 1), torch.tensor(array), 3):
+        with pytest.raises(FacilError, match=r"uint8|NumPy array"):
+            predictor.predict(wrong)
+
+
+@pytest.mark.parametrize("backbone", ["pretrained", "trained with a hold-out"])
+def test_unfamiliar_images_are_marked_in_every_format_and_most_known_ones_are_not(cli, tmp_path, pretrained, backbone):
+    counts = {"ant": 100, "bee": 100}
+    given = pretrained if backbone == "pretrained" else {"holdout": 0.6}
+    folder, _ = train(write_split(tmp_path / "data", counts, test_images=100), tmp_path, **given)
+    marks = [each.unfamiliar for each in Predictor(folder, "cpu").predict(tmp_path / "data/test")]
+    assert 0 < np.mean(marks) < 0.12
+    Image.fromarray(np.kron(np.eye(2), np.full((6, 6), 255)).astype(np.uint8)).save(tmp_path / "other.png")
+    table, rows, listed = (cli("predict", folder, "other.png", "--format", f).stdout for f in ("table", "csv", "json"))
+    assert table.endswith(" unfamiliar\n") and json.loads(listed)[0]["unfamiliar"] is True
+    assert next(csv.DictReader(io.StringIO(rows)))["unfamiliar"] == "True"
+
+
+def test_a_backbone_that_trained_on_every_image_has_no_threshold(run):
+    assert {each.unfamiliar for each in Predictor(run[0], "cpu").predict(run[2])} == {None}
+
+
+def test_left_out_cosines_equal_leaving_each_image_out():
+    features = torch.randn(9, 4, generator=torch.Generator().manual_seed(0))
+    labels, expected = torch.tensor([0, 0, 0, 1, 1, 1, 1, 1, 2]), []
+    for row in range(8):
+        rest = torch.arange(9) != row
+        expected.append(
+            torch.cosine_similarity(features[row, None], class_means(features[rest], labels[rest], 3)).max()
+        )
+    torch.testing.assert_close(left_out_cosines(features, labels), torch.stack(expected))

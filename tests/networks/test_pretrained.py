@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 import sys
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -30,6 +31,11 @@ from facil_lt.training.observer import Observer
 timm = pytest.importorskip("timm")
 
 TINY = "timm/test_resnet.r160_in1k"
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FACIL_LT_CACHE", str(tmp_path / "cache"))
 
 
 def saved(model, path):
@@ -169,6 +175,7 @@ def test_a_run_that_trains_nothing_shows_progress_stops_and_is_estimated(tmp_pat
     base = record["images_per_task"][0]
     assert f"Features of {base} of {base} images" in capsys.readouterr().err
 
+    shutil.rmtree(tmp_path / "cache/features")
     with pytest.raises(Stopped):
         run_plan(broken, StopAfterATask())
     pending = survey([given | {"precision": "fp32"}], broken.workspace, False, False).pending
@@ -199,7 +206,8 @@ def test_runs_share_features_and_record_what_they_borrowed(tmp_path, weights, mo
         return record, sum(encoded) - 1
 
     assert run("a")[1] == 34
-    (cached, images), (fresh, _) = (run(results, tasks=1) for results in "ab")
+    cached, images = run("elsewhere", tasks=1)
+    fresh, _ = run("b", tasks=1, force=True)
     assert images == 0 and outcome(cached) == outcome(fresh)
     [borrowed] = cached["phases"]
     assert borrowed["images"] == 34 and borrowed["cached"]
@@ -209,7 +217,15 @@ def test_runs_share_features_and_record_what_they_borrowed(tmp_path, weights, mo
     others = saved(timm.create_model("test_resnet"), tmp_path / "others.safetensors")
     for changes in ({"weights": others}, {"image_size": 40}, {"precision": "bf16"}, {"force": True}):
         assert run("a", **changes)[1] == 34
-    for path in (tmp_path / "a/cache").glob("*.facil-lt"):
+    for path in (tmp_path / "cache/features").glob("*.facil-lt"):
         path.write_bytes(path.read_bytes()[:-40])
     repaired, images = run("a", tasks=1, seed=1)
     assert images == 34 and repaired["accuracy"] == fresh["accuracy"]
+
+
+def test_the_default_is_dinov2_at_224_pixels(tmp_path):
+    for given in ({}, {"network": "timm/vit_small_patch14_dinov2.lvd142m"}):
+        settings = quick_plan(
+            tmp_path, dataset=write_split(tmp_path / "pets"), lt="ordered", pretrained=True, **given
+        ).settings
+        assert (settings.network, settings.image_size) == ("timm/vit_small_patch14_dinov2.lvd142m", 224)

@@ -127,3 +127,15 @@ def test_adaptive_shrinkage_is_the_features_share_of_features_and_images(tmp_pat
     share = 64 / (64 + plan.scenario.images_per_task[0])
     fixed = quick_plan(tmp_path, lda_shrinkage=share, **given)
     assert share > 0.2 and torch.equal(*(trained(each)[0].learner.stage.whitening for each in (plan, fixed)))
+
+
+def test_scores_are_held_a_few_images_at_a_time_and_give_the_same_record(tmp_path, monkeypatch):
+    given = {"approach": "frozen", "exemplars": 3}
+    _, whole = trained(quick_plan(tmp_path / "a", **given))
+    monkeypatch.setattr("facil_lt.training.calibration.SCORES_AT_ONCE", 300)
+    sizes = []
+    monkeypatch.setattr("facil_lt.stages.lda.cosines", lambda *a: sizes.append((s := cosines(*a)).numel()) or s)
+    _, parts = trained(quick_plan(tmp_path / "b", **given))
+    assert max(sizes) <= 300
+    for name in ("per_class_accuracy", "task_aware_matrix", "ncm_accuracy", "confusions", "accuracy_before_stage2"):
+        assert parts[name] == whole[name]

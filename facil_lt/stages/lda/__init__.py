@@ -8,17 +8,22 @@ from torch import Tensor
 from facil_lt.approaches.base import Approach
 from facil_lt.core.options import Option
 from facil_lt.core.settings import Settings
-from facil_lt.data.transforms import Mirror
+from facil_lt.data.transforms import Mirror, Transform
 from facil_lt.networks.network import Output
 from facil_lt.stages.base import Stage
 from facil_lt.stages.lda.discriminant import Moments, cosines, fit_discriminant
-from facil_lt.training.calibration import fit_scale
+from facil_lt.training.calibration import fit_scale, images_at_once
 from facil_lt.training.features import extract_features
 from facil_lt.training.fingerprint import Fingerprint
+from facil_lt.training.images import Images
 from facil_lt.training.phase import Phase
 from facil_lt.training.task import Task
 
 FOLDS, CALIBRATION_IMAGES_PER_CLASS = 3, 12
+
+
+def _rows_by_class(images: Images) -> list[np.ndarray]:
+    return [np.flatnonzero(images.labels == label) for label in np.unique(images.labels)]
 
 
 class Lda(Stage):
@@ -60,10 +65,10 @@ class Lda(Stage):
 
     def prepare(self, task: Task, approach: Approach) -> None:
         if task.index and self.lda_drift == "carry":
-            self._before = self._views(task, approach)
+            self._before = self._views(task.images, approach)
 
     def phases(self, task: Task, approach: Approach) -> Iterator[Phase]:
-        views, labels = self._views(task, approach), torch.tensor(task.images.labels)
+        views, labels = self._views(task.images, approach), torch.tensor(task.images.labels)
         key = Fingerprint(list(approach.network.backbone.state_dict().values())).key
         digest = torch.tensor(list(bytes.fromhex(key)), dtype=torch.uint8, device=views.device)
         moved = self.backbone_digest.tolist() != digest.tolist()
@@ -77,32 +82,43 @@ class Lda(Stage):
                 old = old.drifted(before, views, labels)
             new = Moments.of(views[: len(task.new)], labels[: len(task.new)], approach.classes)
             moments = new.plus(old.padded(approach.classes, views.shape[2]))
-        centre, whitening, directions = self._classifier(moments)
-        directions = directions * self._scale(moments, views, labels, task.random("calibration"))
+        random = task.random("calibration")
+        self._fit(moments, views, labels, [random.permutation(rows) for rows in _rows_by_class(task.images)])
+        self.backbone_digest = digest
+        return iter(())
 
+    def refit(self, images: Images, approach: Approach) -> None:
+        """From all images at once. Their order picks those that calibrate, whatever the classes' order."""
+        views, labels = self._views(images, approach), torch.tensor(images.labels)
+        self._fit(Moments.of(views, labels, approach.classes), views, labels, sorted(_rows_by_class(images), key=min))
+
+    def _fit(self, moments: Moments, views: Tensor, labels: Tensor, by_class: list[np.ndarray]) -> None:
+        centre, whitening, directions = self._classifier(moments)
+        directions = directions * self._scale(moments, views, labels, by_class)
         self.counts, self.means, self.scatter, self.centre, self.whitening, self.directions = (
             tensor.to(views)
             for tensor in (moments.counts, moments.means, moments.scatter, centre, whitening, directions)
         )
-        self.backbone_digest = digest
-        return iter(())
 
-    def _views(self, task: Task, approach: Approach) -> Tensor:
+    def transforms(self, approach: Approach) -> list[Transform]:
+        return [approach.test_transform, *([Mirror(approach.test_transform.size)] if self.lda_mirror else [])]
+
+    def _views(self, images: Images, approach: Approach) -> Tensor:
         """Features by image and view, the plain view first."""
-        transforms = [approach.test_transform, *([Mirror(approach.test_transform.size)] if self.lda_mirror else [])]
-        return torch.stack([extract_features(approach.network, task.images, each) for each in transforms], 1)
+        return torch.stack([extract_features(approach.network, images, each) for each in self.transforms(approach)], 1)
 
     def _classifier(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
         width = len(moments.products)
         least = width / (width + float(moments.counts.sum())) if self.lda_adaptive else 0
         return fit_discriminant(moments, max(self.lda_shrinkage, least), self.lda_debias)
 
-    def _scale(self, moments: Moments, views: Tensor, labels: Tensor, random: np.random.Generator) -> float:
+    def _scale(self, moments: Moments, views: Tensor, labels: Tensor, by_class: list[np.ndarray]) -> float:
         """What makes the cosines log-probabilities, judged on images that are left out of the statistics in turn."""
-        by_class = [random.permutation(np.flatnonzero(labels.numpy() == label)) for label in labels.unique().tolist()]
         spare = [rows[:CALIBRATION_IMAGES_PER_CLASS] for rows in by_class if len(rows) > 1]
+        most = images_at_once(len(moments.counts))
         if not spare:
-            return fit_scale(cosines(views[:, 0].cpu().double(), *self._classifier(moments)), labels)
+            return fit_scale(cosines(views[:most, 0].cpu().double(), *self._classifier(moments)), labels[:most])
+        spare = spare[:: -(-sum(map(len, spare)) // most)]
         folds = [np.concatenate([rows[fold::FOLDS] for rows in spare]) for fold in range(FOLDS)]
         scores = []
         for rows in folds:
