@@ -68,7 +68,7 @@ def test_every_method_keeps_the_rules(tmp_path, photos, setting, name):
         ("mps", {"approach": "tailor", "image_size": 10, "tailor_turned": 0.375, "tailor_blended": 0.5}),
     ],
 )
-def test_a_resumed_run_and_its_model_keep_the_rules(tmp_path, photos, kind, given):
+def test_a_resumed_run_and_its_model_keep_the_rules(cli, tmp_path, photos, kind, given):
     more = photos.with_name("more")
     with second_device(kind):
         plan, generator = tiny_plan(tmp_path, photos, kind, **given), torch.get_device_module(kind)
@@ -80,6 +80,10 @@ def test_a_resumed_run_and_its_model_keep_the_rules(tmp_path, photos, kind, give
 
         extended = learn(plan.folder, more, results=tmp_path, device=kind)
         there = Predictor(extended, kind).predict(more, top=6)
+        scored = cli("evaluate", extended, photos, "--device", kind, "--output", "there")
+    assert scored.exit_code == 0
+    expected = cli("evaluate", extended, photos, "--device", "cpu", "--output", "here")
+    assert scored.stdout.splitlines()[:-1] == expected.stdout.splitlines()[:-1]
     here = Predictor(extended, "cpu").predict(more, top=6)
     for ours, expected in zip(there, here, strict=True):
         assert sorted(ours.classes) == ["ant", "bee", "cat", "dog", "elk", "fox"]
