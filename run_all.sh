@@ -1,15 +1,16 @@
 #!/usr/bin/env bash
-# ./run_all.sh         a small offline sweep on digits, and its report, in demo/
-# ./run_all.sh test    the tests
-# ./run_all.sh paper   the papers' grids, resumably, and their report, in results/
+# ./run_all.sh           a small offline sweep on digits, and its report, in demo/
+# ./run_all.sh test      the tests
+# ./run_all.sh paper     the papers' grids, resumably, and their report, in results/
+# ./run_all.sh results   rebuilds results/ from the reference runs
 # Further arguments go to pytest or to `facil-lt sweep`.
 set -euo pipefail
 cd "$(dirname "$0")"
 
 job=${1:-demo}
 case $job in
-  demo | test | paper) shift $(($# > 0)) ;;
-  *) sed -n '2,5s/^# //p' "$0" >&2 && exit 2 ;;
+  demo | test | paper | results) shift $(($# > 0)) ;;
+  *) sed -n '2,6s/^# //p' "$0" >&2 && exit 2 ;;
 esac
 
 [ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
@@ -23,6 +24,7 @@ export PATH="$PWD/.venv/bin:$PATH"
 
 case $job in
   test) exec pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile "$@" ;;
+  results) exec facil-lt report --reference "$@" ;;
   demo) results=demo ;;
   paper) results=results ;;
 esac
@@ -32,5 +34,5 @@ case " $* " in *" --dry-run "*) [ "$job" = demo ] || exit 0 ;; esac
 # A failed run still leaves the others worth reporting.
 status=0
 facil-lt sweep --grid "$job" --results $results "$@" || status=$?
-facil-lt report --results $results
+facil-lt report --results $results $([ "$job" = demo ] || echo --reference)
 exit $status

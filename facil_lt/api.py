@@ -9,6 +9,7 @@ import pandas as pd
 
 from facil_lt.core.errors import FacilError
 from facil_lt.core.records import RECORD_NAME, Record, read_record
+from facil_lt.core.settings import CORE_OPTIONS
 from facil_lt.core.workspace import Workspace
 from facil_lt.runner.experiment import run_plan
 from facil_lt.runner.plan import make_plan
@@ -24,8 +25,12 @@ def run(*, force: bool = False, **options: Any) -> Record:
     return run_plan(make_plan(options, Workspace(**places)), force=force)
 
 
-def load_results(folder: str | Path = "results/runs") -> pd.DataFrame:
-    """One row for each record under a folder: its settings, then its other fields. A damaged one is warned of."""
+def load_results(folder: str | Path = "results/runs", score_on: str = "test") -> pd.DataFrame:
+    """One row for each record under a folder: its settings, then its other fields. A damaged one is warned of.
+
+    Tuning runs never mix with test runs: `score_on="tuning"` gives those in their place.
+    """
+    score_on = CORE_OPTIONS["score_on"].convert(score_on)
     if not Path(folder).is_dir():
         raise FacilError(f"{folder} is not a folder.")
     rows = []
@@ -38,5 +43,8 @@ def load_results(folder: str | Path = "results/runs") -> pd.DataFrame:
         final = {f"last_{name}": record[name][-1] for name in _FINAL_SCORES}
         settings = record.pop("settings")
         settings["class_order_file"] = settings.pop("class_order", "")
-        rows.append({**settings, **final, **record, "path": str(path)})
-    return pd.DataFrame(rows)
+        rows.append({"score_on": "test", **settings, **final, **record, "path": str(path)})
+    chosen = [row for row in rows if row["score_on"] == score_on]
+    if rows and not chosen:
+        warnings.warn(f"No run was scored on {score_on} images: give score_on={rows[0]['score_on']!r}.", stacklevel=2)
+    return pd.DataFrame(chosen)

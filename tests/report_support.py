@@ -10,12 +10,16 @@ import numpy as np
 
 from facil_lt.config.setup import resolve
 from facil_lt.core.records import FORMAT_VERSION, RECORD_NAME, to_json
+from facil_lt.core.settings import CORE_OPTIONS
 from facil_lt.data.dataset import Dataset, Split
 from facil_lt.data.scenario import build_scenario
-from facil_lt.report.comparison import comparisons
 from facil_lt.report.formats import to_csv
-from facil_lt.report.paper_tables import paper_tables
-from facil_lt.report.runs import Runs
+from facil_lt.report.leaderboards import leaderboards
+from facil_lt.report.papers import Papers
+from facil_lt.report.pivot import pivot_of
+from facil_lt.report.runs import Library
+from facil_lt.report.selection import Selection
+from facil_lt.report.tables import make_table
 from facil_lt.runner.metrics import Hits, summarise
 
 TEST_IMAGES = 100
@@ -79,12 +83,33 @@ def save(results, *records, folder="runs"):
     return paths
 
 
-def table_named(results, name, reference=False):
-    return next(table for table in paper_tables(Runs(results, reference)) if table.name == name)
+def plug_in(per_class=None, **changes):
+    """A record of a user's method `mine`, which calls itself Mine."""
+    record = invented(per_class, **{name: value for name, value in changes.items() if name in CORE_OPTIONS})
+    inherited = {name: value for name, value in record["settings"].items() if name in CORE_OPTIONS}
+    settings = inherited | {"approach": "mine", "approach_source": "aaaa", "mine_weight": 2} | changes
+    return record | {"settings": settings, "method": {"approach": "Mine", "stage2": "none", "colour": ""}}
 
 
-def comparison_tables(results):
-    return list(comparisons(Runs(results), None, most_drawn=0))
+def pivot(results, kind="table", **selection):
+    return pivot_of(Selection(kind, **selection), Library(results))
+
+
+def table(results, **selection):
+    return make_table(pivot(results, **selection), "test")
+
+
+def paper_table(results, name):
+    library = Library(results)
+    return next(each for each in Papers(library.own + library.added_reference).tables() if each.name == name)
+
+
+def boards(results):
+    return [board.table() for board in leaderboards(Library(results).own)]
+
+
+def texts(table):
+    return [["".join(span.text for span in cell) for cell in row] for row in table.rows]
 
 
 def csv_rows(table, **wanted):

@@ -23,6 +23,8 @@ Change = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Number = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**12)]
+Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 Point = tuple[Change, Change]
 
 
@@ -45,9 +47,10 @@ class ProjectionFields(TypedDict):
 
 
 class RecordFields(TypedDict):
-    settings: dict[str, bool | int | float | str | list[float]]
+    settings: dict[str, bool | Whole | Finite | str | list[Finite]]
     method: NotRequired[dict[str, str]]
     data_digest: str
+    copies_left_out: NotRequired[Whole]
     class_names: list[str]
     classes_per_task: Annotated[list[Count], msgspec.Meta(min_length=1)]
     images_per_class: list[Count]
@@ -107,7 +110,7 @@ def write_record(folder: Path, record: Record) -> None:
 
 
 def find_records(results: Path, reference: bool = False) -> list[Path]:
-    """The user's records, or the project's committed ones. Folders copied in may lie at any depth."""
+    """The user's records, or the reference ones. Folders copied in may lie at any depth."""
     return sorted((results / ("reference" if reference else "runs")).glob(f"**/*/{RECORD_NAME}"))
 
 

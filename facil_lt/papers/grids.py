@@ -29,6 +29,12 @@ VARIANTS: dict[str, Given] = {
     "mixup": {"stage2": "gvalign", "gvalign_align": False},
 }
 """The ablations, by their names in published.csv."""
+VARIANT_LABELS = {
+    "old_heads_trained_no_scaling": "+LWS, old heads trained, no scaling",
+    "old_heads_fixed_no_scaling": "+LWS, old heads fixed, no scaling",
+    "old_heads_trained": "+LWS, old heads trained",
+    "mixup": "+mixup, no alignment",
+}
 
 TAILOR_PRETRAINED = ("timm/vit_small_patch14_dinov2.lvd142m", "timm/vit_base_patch16_224.augreg_in21k")
 TAILOR_ABLATION: tuple[Given, ...] = ({"lda_debias": 0.0}, {"lda_mirror": False}, {"tailor_layers": False})
@@ -91,6 +97,10 @@ def liu_text(scale: Scale) -> list[Given]:
 def liu_curves(scale: Scale) -> list[Given]:
     runs = scale.runs(lt=SCENARIOS, approach=("lwf", *scale.approaches, "joint"), tasks=scale.steps[1])
     return [run | {"exemplars": 0} if run["approach"] == "joint" else run for run in runs]
+
+
+def liu_joint(scale: Scale) -> list[Given]:
+    return [run for run in liu_curves(scale) if run["approach"] == "joint"]
 
 
 def liu_rho(scale: Scale) -> list[Given]:

@@ -1,157 +1,92 @@
 """The look of every figure: sizes for a paper's page, one style a method, and files that never vary."""
 
 import io
+import itertools
 import math
+import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import matplotlib.style
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import is_color_like, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-GREY, LIGHT_GREY = "#555555", "#DDDDDD"
-# Built on Okabe and Ito's and Paul Tol's hues, both chosen for colour-blind readers.
-CATEGORIES = (
-    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
-    *("#D55E00", "#332288", "#999933", "#882255", "#555555"),
-)
-MARKERS = "os^DvP<X>"
-_FAMILIES = {
-    "lucir": ("#56B4E9", "#0072B2", "#0B2545"),
-    "podnet": ("#E69F00", "#D55E00", "#6B2400"),
-    "eeil": ("#4DC4A0", "#00805E", "#003D2D"),
-}
-_OTHER_HUES = ("#AA3377", "#7B68C8", "#999933", "#888888", "#EE6677", "#33A0B0", "#A9825A")
-_STAGES = {"none": (0, (4, 1.5)), "lws": "-", "gvalign": (0, (6, 1.2, 1.2, 1.2))}
+from facil_lt.config.parts import APPROACHES, STAGES
+from facil_lt.core.errors import FacilError
+from facil_lt.report.runs import Run
 
+GREY, LIGHT_GREY, STRIKING = "#555555", "#DDDDDD", "#D7191C"
+# Okabe and Ito's and Paul Tol's hues, both chosen for colour-blind readers.
+CATEGORIES = "#009E73 #CC79A7 #999933 #882255 #0072B2 #A9825A #332288 #33A0B0 #888888 #D55E00".split()  # noqa: SIM905
+MARKERS = "os^DvPX<>*ph"
+MOST_PANELS = 12
+_DASHES = ("-", (0, (4, 1.5)), (0, (6, 1.2, 1.2, 1.2)), (0, (1, 1)))
 _STYLE = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.titlepad": 4,
-    "axes.titley": 1.0,
-    "axes.labelsize": 8,
+    **dict.fromkeys(("font.size", "axes.titlesize", "axes.labelsize", "figure.titlesize"), 8),
+    **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.formatter.useoffset", "legend.frameon"), False),
     "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
     "grid.color": "#E6E6E6",
     "grid.linewidth": 0.5,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "xtick.major.size": 2.5,
-    "ytick.major.size": 2.5,
-    "lines.linewidth": 1.2,
+    "lines.linewidth": 1.1,
     "lines.markersize": 3.2,
-    "hatch.linewidth": 0.5,
-    "legend.fontsize": 7,
-    "legend.frameon": False,
-    "legend.borderaxespad": 0,
-    "legend.borderpad": 0,
     "legend.labelspacing": 0.3,
     "legend.columnspacing": 1.0,
     "legend.handlelength": 2.4,
-    "legend.handletextpad": 0.5,
     # Publishers refuse the default, Type 3 fonts.
     "pdf.fonttype": 42,
+    "svg.hashsalt": "facil-lt",
     # A dollar sign in a user's name is not mathematics.
     "text.parse_math": False,
 }
+_UNDATED: dict[str, Any] = {"pdf": {"CreationDate": None, "Producer": None}, "svg": {"Date": None}}
 
 
-class Palette:
-    """An approach has a hue and a marker. A second stage darkens the hue and changes the dashes."""
-
-    def __init__(self, approaches: Iterable[str]) -> None:
-        self._approaches = list(dict.fromkeys([*_FAMILIES, "lwf", *sorted(set(approaches) - {"joint"})]))
-
-    def line(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        approach, stage = values["approach"], values["stage2"]
-        depth = [*_STAGES].index(stage) if stage in _STAGES else len(_STAGES)
-        if approach == "joint":
-            hue, marker = "#333333", "*"
-        else:
-            index = self._approaches.index(approach)
-            other = _OTHER_HUES[(index - len(_FAMILIES)) % len(_OTHER_HUES)]
-            hue, marker = _FAMILIES.get(approach, [other])[0], MARKERS[index % len(MARKERS)]
-        if approach in _FAMILIES and stage in _STAGES:
-            colour = _FAMILIES[approach][depth]
-        else:
-            colour = to_hex(tuple(np.array(to_rgb(hue)) * (1, 0.68, 0.38, 0.55)[depth]))
-        return {"color": colour, "marker": marker, "linestyle": _STAGES.get(stage, (0, (1, 1)))}
+def own_colour(run: Run) -> str:
+    """The approach's colour, darker by a step for each second stage."""
+    if not run.setup:
+        return ""
+    colour = APPROACHES.recorded(run.setup.approach).colour or run.record.get("method", {}).get("colour", "")
+    if not (colour and is_color_like(colour)):
+        return ""
+    usual = run.setup.approach_part.cls.defaults.get("stage2", "none")
+    others = [name for name in reversed(STAGES.built_in) if name != usual] + [run.setup.stage2]
+    depth = 0 if run.setup.stage2 == usual else 1 + others.index(run.setup.stage2)
+    return to_hex(tuple(np.array(to_rgb(colour)) * 0.68**depth))
 
 
-class Canvas:
-    """A grid of panels, laid out in inches: automatic layout would double the time that a report takes."""
-
-    LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 0.55, 0.13, 0.22, 0.42, 0.135
-
-    def __init__(
-        self,
-        panels: int,
-        legend_rows: int = 0,
-        own_legends: bool = False,
-        height: float = 1.65,
-        width: float | None = None,
-        heading: str = "",
-    ) -> None:
-        """`legend_rows` are kept free under every panel with `own_legends`, or else under the last row."""
-        columns = 2 if panels == 4 else min(panels, 3)
-        rows, self.width = math.ceil(panels / columns), width or (7.0 if columns > 1 else 3.5)
-        legend = legend_rows * self.LEGEND_ROW + 0.06 * bool(legend_rows)
-        pitch_x, pitch_y = self.width / columns, self.TOP + height + self.BOTTOM + legend * own_legends
-        top = 0.22 * bool(heading)
-        self.height = top + rows * pitch_y + legend * (not own_legends)
-        self.figure, self.axes = Figure((self.width, self.height), dpi=170), []
-        for index in range(panels):
-            row, column = divmod(index, columns)
-            corner = (column * pitch_x + self.LEFT, self.height - top - row * pitch_y - self.TOP - height)
-            box = (*corner, pitch_x - self.LEFT - self.RIGHT, height)
-            axes = self.figure.add_axes(tuple(np.array(box) / ([self.width, self.height] * 2)))
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 2.5, 5, 10]))
-            axes.yaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
-            self.axes.append(axes)
-        self._columns = columns
-        self.figure.text(0.5, 1 - 0.05 / self.height, heading, ha="center", va="top")
-
-    def label(self, x: str, y: str) -> None:
-        for index, axes in enumerate(self.axes):
-            axes.set_xlabel(x)
-            axes.set_ylabel("" if index % self._columns else y)
-
-    def same_y(self) -> None:
-        lows, highs = zip(*(axes.get_ylim() for axes in self.axes), strict=True)
-        for axes in self.axes:
-            axes.set_ylim(min(lows), max(highs) + 0.02 * (max(highs) - min(lows)))
-
-    def legend(self, entries: Mapping[str, Artist], columns: int, under: Axes | None = None, **style: Any) -> None:
-        """Under one panel, or under them all."""
-        box = (under or self.axes[-1]).get_position()
-        x = (box.x0 + box.x1 - (self.LEFT - self.RIGHT) / 2 / self.width) / 2 if under else 0.5
-        anchor = (x, box.y0 - self.BOTTOM / self.height)
-        self.figure.legend(
-            entries.values(), entries.keys(), ncols=columns, loc="upper center", bbox_to_anchor=anchor, **style
+def styles(runs: Sequence[Run], standing_out: Sequence[bool]) -> list[dict[str, Any]]:
+    """No two share a marker. Lines of one approach differ in their dashes."""
+    found: list[dict[str, Any]] = []
+    approaches = [run.values["method"].split("+")[0] for run in runs]
+    spare, stressed = itertools.cycle(CATEGORIES), any(standing_out) and not all(standing_out)
+    for index, (run, stands_out) in enumerate(zip(runs, standing_out, strict=True)):
+        # Beside other approaches, the variants of one keep its colour.
+        others = (
+            s
+            for s, name in zip(found, approaches, strict=False)
+            if name != approaches[index] or len({*approaches}) == 1
         )
-
-
-def draw_spread(
-    axes: Axes, x: Sequence[float] | np.ndarray, rows: np.ndarray, band: bool = True, **style: Any
-) -> Artist:
-    """The mean of the rows, in a band of one standard deviation if there are several."""
-    mean = rows.mean(0)
-    if band and len(rows) > 1:
-        spread = rows.std(0, ddof=1)
-        axes.fill_between(x, mean - spread, mean + spread, color=style["color"], alpha=0.15, linewidth=0)
-    return axes.plot(x, mean, markevery=math.ceil(len(mean) / 13), **style)[0]
+        taken = {"", *(style["color"] for style in others)}
+        liked = [own_colour(run), STRIKING if stands_out and stressed else ""]
+        colour = next((colour for colour in liked if colour not in taken), None) or next(spare)
+        earlier = approaches[:index].count(approaches[index])
+        style = dict[str, Any](color=colour, marker=MARKERS[index % len(MARKERS)], linestyle=_DASHES[earlier % 4])
+        if stressed:
+            style |= (
+                {"linewidth": 2.1, "markersize": 4.5, "zorder": 4} if stands_out else {"linewidth": 0.9, "alpha": 0.8}
+            )
+        found.append(style)
+    return found
 
 
 def task_colours(tasks: int) -> list[str]:
@@ -159,24 +94,64 @@ def task_colours(tasks: int) -> list[str]:
     return list(map(to_hex, matplotlib.colormaps["viridis"](np.linspace(0.12, 0.92, tasks))))
 
 
-class Rendered(TypedDict):
-    png: bytes
-    pdf: bytes
+class Canvas:
+    """A grid of panels: one fills a paper's column, and several its page's width."""
+
+    def __init__(self, titles: Sequence[str], width: float | None = None, height: float = 2.2, **shared: Any) -> None:
+        if len(titles) > MOST_PANELS:
+            raise FacilError(f"A figure has at most {MOST_PANELS} panels, not {len(titles)}: choose with --only.")
+        self.width = width or (3.5 if len(titles) == 1 else 7.0)
+        self.columns = min(2 if len(titles) == 4 else 3, len(titles), max(1, int(self.width / 1.7)))
+        self.rows = math.ceil(len(titles) / self.columns)
+        self.figure = Figure((self.width, height * self.rows), dpi=170, layout="constrained")
+        grid = self.figure.subplots(self.rows, self.columns, squeeze=False, **shared).ravel()
+        self.axes: list[Axes] = list(grid[: len(titles)])
+        for unused in grid[len(titles) :]:
+            unused.remove()
+        for axes, title in zip(self.axes, titles, strict=True):
+            axes.set_title(textwrap.fill(title, int(14 * self.width / self.columns), max_lines=3))
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 2.5, 5, 10]))
+            axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+            axes.tick_params(labelbottom=True, length=2.5)
+
+    def label(self, x: str, y: str) -> None:
+        for index, axes in enumerate(self.axes):
+            axes.set(xlabel=x, ylabel="" if index % self.columns else y)
+
+    def legend(self, entries: Mapping[str, Artist], under: Axes | None = None, **style: Any) -> None:
+        """Under one panel, or under them all. The figure grows to make room."""
+        letters = int(18.5 * (self.width / self.columns - 0.5 if under else self.width))
+        texts = [textwrap.fill(text, max(letters - 7, 18), max_lines=3) for text in entries]
+        columns = min(len(texts), max(1, letters // (7 + max(map(len, texts)))))
+        columns = math.ceil(len(texts) / math.ceil(len(texts) / columns))
+        lines = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns)
+        if under:
+            below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 3.8}
+            under.legend(entries.values(), texts, ncols=columns, **below, **style)
+        else:
+            self.figure.legend(entries.values(), texts, ncols=columns, loc="outside lower center", **style)
+        self.figure.set_figheight(self.figure.get_figheight() + 0.14 * lines / (self.columns if under else 1))
 
 
-def render(draw: Callable[[], Canvas]) -> Rendered:
-    """The PNG and the PDF, with no date in them and no trace of the user's matplotlibrc."""
-    png, pdf = io.BytesIO(), io.BytesIO()
+def render(draw: Callable[[], Canvas], formats: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
+    """The files, with no date in them and no trace of the user's matplotlibrc."""
+    files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw().figure
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
-        pixels = FigureCanvasAgg(figure)
-        pixels.draw()
-    # A palette makes the file, and the page that embeds it, a third of the size.
-    image = Image.fromarray(np.asarray(pixels.buffer_rgba())).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+        for name in formats:
+            figure.savefig(file := io.BytesIO(), format=name, dpi="figure", metadata=_UNDATED.get(name))
+            figure.set_layout_engine("none")
+            files[name] = _with_palette(file) if name == "png" else file.getvalue()
+    return files
+
+
+def _with_palette(png: io.BytesIO) -> bytes:
+    """That makes the file, and the page that embeds it, a third of the size."""
+    drawn = Image.open(png)
+    image = drawn.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
     palette = np.reshape(image.getpalette() or [], (-1, 3))
     palette[palette.min(1) > 250] = 255
     image.putpalette(palette.astype(np.uint8).tobytes())
-    image.save(png, "PNG", dpi=(figure.dpi, figure.dpi))
-    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+    image.save(small := io.BytesIO(), "PNG", dpi=drawn.info["dpi"])
+    return small.getvalue()

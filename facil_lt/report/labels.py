@@ -1,25 +1,61 @@
-"""How datasets, methods and settings are named for a reader."""
+"""How settings, protocols and sources are named for a reader."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from facil_lt.config.parts import REGISTRIES
 from facil_lt.core.options import spell
 from facil_lt.core.text import plural, printable
-from facil_lt.papers.grids import VARIANTS
+from facil_lt.report.runs import MEMORY, Run
 
+MOST_NAMED = 6
+IN_TITLE = ("dataset", "lt", "rho", "tasks", "exemplars", "memory", "pretrained", "score_on")
+HEADINGS = {"method": "Method", "variant": "Method", "lt": "Scenario", "tasks": "Steps", "rho": "ρ"}
 _DATASETS = {"cifar100": "CIFAR-100", "imagenet-subset": "ImageNet-Subset", "inaturalist": "iNaturalist"}
 _PRETRAINING = {"lvd142m": "LVD-142M", "in21k": "ImageNet-21k", "in22k": "ImageNet-21k", "in1k": "ImageNet-1k"}
-_VARIANTS = {
-    "old_heads_trained_no_scaling": "+LWS, old heads trained, no scaling",
-    "old_heads_fixed_no_scaling": "+LWS, old heads fixed, no scaling",
-    "old_heads_trained": "+LWS, old heads trained",
-    "mixup": "+mixup, no alignment",
-}
 
 
-def dataset_name(dataset: str) -> str:
-    return _DATASETS.get(dataset, printable(dataset))
+def typed(value: object) -> str:
+    """As `--only` takes it."""
+    if isinstance(value, tuple):
+        return " ".join(map(typed, value)) or "none"
+    return str(value).lower() if isinstance(value, bool) else printable(value).removesuffix(".0")
+
+
+def value_name(name: str, value: Any) -> str:
+    """It needs no heading beside it."""
+    match name:
+        case "dataset":
+            return _DATASETS.get(value, printable(value))
+        case "lt" | "preset" | "network" | "source":
+            return printable(value)
+        case "tasks" | "epochs" | "exemplars":
+            return plural(value, "step" if name == "tasks" else name[:-1])
+        case "memory":
+            return f"{value:,} exemplars in all"
+        case "pretrained":
+            return "pretrained" if value else "from scratch"
+        case "score_on":
+            return f"scored on {printable(value)} images"
+        case "approach_source" | "stage2_source":
+            return f"code {printable(value)[:8]}"
+    return f"{'ρ' if name == 'rho' else printable(name)} = {typed(value)}"
+
+
+def protocol_of(runs: Sequence[Run], apart_from: Collection[str] = ()) -> dict[str, Any]:
+    """The main settings that the runs share, less those that go without saying."""
+    # A balanced scenario has no rho to state, and a method may keep no exemplars beside others that do.
+    unsaid = {
+        ("rho", 1),
+        ("memory", 0),
+        *([("exemplars", 0)] if any(r.values.get(n) for r in runs for n in MEMORY) else []),
+    }
+    found = {name: {(name, run.values[name]) for run in runs if name in run.values} - unsaid for name in IN_TITLE}
+    shared = [pairs.pop() for name, pairs in found.items() if len(pairs) == 1 and name not in apart_from]
+    return dict(pair for pair in shared if pair not in (("pretrained", False), ("score_on", "test")))
+
+
+def place_name(values: Mapping[str, Any]) -> str:
+    return ", ".join(value_name(name, value) for name, value in values.items())
 
 
 def pretraining_data(values: Mapping[str, Any]) -> str:
@@ -31,50 +67,11 @@ def pretraining_data(values: Mapping[str, Any]) -> str:
     return " and ".join(_PRETRAINING[tag] for tag in tags if tag in _PRETRAINING)
 
 
-def method_name(values: Mapping[str, Any]) -> str:
-    parts = [kind.recorded(values[kind.setting]) for kind in REGISTRIES if values[kind.setting] != "none"]
-    return "+".join(printable(part.label) for part in parts)
-
-
-def variant_name(given: Mapping[str, Any]) -> str:
-    """The method's name, or that of the papers' ablation of it."""
-    for name, variant in VARIANTS.items():
-        if all(given.get(setting) == value for setting, value in variant.items()):
-            return method_name({**given, "stage2": "none"}) + _VARIANTS[name]
-    return method_name(given)
-
-
-def axis_name(given: Mapping[str, Any], axis: str) -> str:
-    """A run's place on one axis of a table or figure."""
-    match axis:
-        case "method":
-            return variant_name(given)
-        case "approach":
-            return method_name({**given, "stage2": "none"})
-        case "tasks":
-            return plural(given["tasks"], "step")
-        case "rho":
-            return f"ρ = {given['rho']:g}"
-    return str(given[axis]).capitalize()
-
-
-def place_name(given: Mapping[str, Any], axes: Iterable[str]) -> str:
-    return ", ".join(axis_name(given, axis) for axis in axes)
-
-
 def flags(values: Mapping[str, Any]) -> str:
     return printable(" ".join(spell(name, value) for name, value in values.items()))
 
 
-def train_command(given: Mapping[str, Any]) -> str:
-    return f"facil-lt train {flags(given)}"
-
-
-def sweep_command(grid: str) -> str:
-    return f"facil-lt sweep --grid {grid}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+def listed(names: Iterable[str], separator: str = "; ") -> str:
+    unique = list(dict.fromkeys(names))
+    more = [f"and {len(unique) - MOST_NAMED} more"] if len(unique) > MOST_NAMED else []
+    return separator.join(unique[:MOST_NAMED] + more)

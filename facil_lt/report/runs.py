@@ -1,146 +1,143 @@
-"""Reads a folder of records, and groups those that are repeats of one experiment."""
+"""Reads folders of records as runs, which tables and figures then arrange."""
 
 import functools
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from facil_lt.config.identity import REPEATS, Identity, effective, experiment_of, identity
+from facil_lt.config.identity import REPEATS, Identity, departures, identity, nearest_preset
+from facil_lt.config.parts import REGISTRIES
 from facil_lt.config.setup import Setup, restore
 from facil_lt.core.errors import FacilError
 from facil_lt.core.records import Record, find_records, read_record
+from facil_lt.core.text import printable
+from facil_lt.papers import REFERENCE_RUNS
 
-Metric = Callable[[Record], float]
-SPLIT_FIELDS = ("class_names", "classes_per_task", "images_per_class", "test_images_per_class")
-
-
-def average_accuracy(record: Record) -> float:
-    return record["avg_inc_acc"]
-
-
-def task_mean_accuracy(record: Record) -> float:
-    return record["avg_inc_acc_task_mean"]
-
-
-def last_accuracy(record: Record) -> float:
-    return record["accuracy"][-1]
+PUBLISHED, REFERENCE, OWN = SOURCES = ("published", "reference", "yours")
+SPLIT = (
+    *("dataset", "lt", "rho", "tasks", "base_classes", "task_sizes", "stop_after_task", "pretrained", "score_on"),
+    *("holdout", "subsample_seed", "order_seed", "class_order", "test_share", "split_seed"),
+)
+"""Runs that differ in one of these solve different problems, so they are never ranked together."""
+MEMORY = ("exemplars", "memory")
+PROTOCOL = (*SPLIT, *MEMORY)
+FACTS = ("source", "method", "preset", "data_digest", "source_digest")
+"""Not settings, but runs can be chosen and arranged by them too."""
 
 
-@dataclass(frozen=True)
-class Summary:
-    mean: float
-    deviation: float | None
-    """The sample standard deviation, which one value does not have."""
-    n: int
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A finished run or, without a `setup`, a published number or a paper's empty cell."""
 
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Summary":
-        return cls(statistics.fmean(values), float(np.std(values, ddof=1)) if len(values) > 1 else None, len(values))
-
-    def text(self, sign: str = "") -> str:
-        return f"{self.mean:{sign}z.2f}" + ("" if self.deviation is None else f" ± {self.deviation:.2f}")
-
-
-@dataclass
-class Repeats:
-    """One experiment: the same settings on the same images and classes, with one record a seed."""
-
-    by_seed: dict[int, Record] = field(default_factory=dict)
+    name: str
+    label: str
+    """Of its method."""
+    values: dict[str, Any]
+    """Its settings and `FACTS`. A published number has only those that its paper states."""
+    record: Record = field(default_factory=dict)
+    setup: Setup | None = None
+    experiment: Identity = frozenset()
+    """Shared by its repeats."""
+    changes: dict[str, Any] = field(default_factory=dict)
+    """What was given to `train`, besides the dataset, the method and the seed."""
+    published: float | None = None
+    """The value to show beside it."""
 
     @property
-    def records(self) -> list[Record]:
-        return [self.by_seed[seed] for seed in sorted(self.by_seed)]
+    def source(self) -> str:
+        return self.values["source"]
 
     @property
-    def first(self) -> Record:
-        return self.by_seed[min(self.by_seed)]
+    def is_plug_in(self) -> bool:
+        return "approach_source" in self.values or "stage2_source" in self.values
 
     @functools.cached_property
-    def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in effective(self.setup).items() if name not in REPEATS}
-
-    @functools.cached_property
-    def setup(self) -> Setup:
-        return restore(self.first["settings"])
-
-    @functools.cached_property
-    def data(self) -> tuple[str, tuple[str, ...]]:
+    def data(self) -> tuple[Any, ...]:
         """The images and the classes, whatever their order."""
-        return self.first["data_digest"], tuple(sorted(self.first["class_names"]))
+        whole = self.values.get("stop_after_task", -1) < 0
+        return self.values.get("data_digest"), frozenset(self.record.get("class_names", ()) if whole else ())
 
-    def summary(self, metric: Metric = average_accuracy) -> Summary:
-        return Summary.of([metric(record) for record in self.records])
-
-    def stacked(self, values: Callable[[Record], Any]) -> np.ndarray:
-        """One row a seed."""
-        return np.array([values(record) for record in self.records], dtype=float)
-
-    def gain_over(self, other: "Repeats", metric: Metric = average_accuracy) -> Summary | None:
-        """The difference seed by seed, if the two have the same data and a seed in common."""
-        seeds = sorted(self.by_seed.keys() & other.by_seed.keys())
-        if not seeds or self.data != other.data:
-            return None
-        return Summary.of([metric(self.by_seed[seed]) - metric(other.by_seed[seed]) for seed in seeds])
+    def is_called(self, name: str) -> bool:
+        """By `approach+stage2`, by its label, or by the approach alone if the stage is that approach's usual one."""
+        names = [self.values["method"], self.label]
+        if self.setup and self.setup.stage2 == self.setup.approach_part.cls.defaults.get("stage2", "none"):
+            names += [self.setup.approach, f"{self.setup.approach}+{self.setup.stage2}"]
+        return name.casefold().replace(".py", "") in map(str.casefold, names)
 
 
-def expected_seeds(experiments: Iterable[Repeats]) -> set[int]:
-    """The seeds that any of them has, and the gaps in a short run of seeds such as 0, 2."""
-    seeds = {seed for repeats in experiments for seed in repeats.by_seed}
-    return set(range(min(seeds), max(seeds) + 1)) if seeds and max(seeds) - min(seeds) < 2 * len(seeds) else seeds
+def method_of(values: dict[str, Any], looks: dict[str, str]) -> tuple[str, str]:
+    """Its name as typed, and its label. Only a record knows the `looks` of a plug-in."""
+    parts = {kind.setting: kind.recorded(values[kind.setting]) for kind in REGISTRIES}
+    parts = {setting: part for setting, part in parts.items() if setting == "approach" or part.name != "none"}
+    labels = (part.label if part.label != part.name else looks.get(name) or part.name for name, part in parts.items())
+    return "+".join(part.name for part in parts.values()), printable("+".join(labels))
 
 
-class Runs:
-    """The user's runs, or the project's reference runs. The two are never mixed."""
+def _preset_and_changes(setup: Setup) -> tuple[str, dict[str, Any]]:
+    preset = nearest_preset(setup)[0]
+    changes = {"preset": preset} if preset and preset != setup.options["preset"].default else {}
+    changes |= {name: value for name, value in sorted(departures(setup, preset).items()) if name not in REPEATS}
+    return preset, {name: tuple(value) if isinstance(value, list) else value for name, value in changes.items()}
 
-    def __init__(self, results: Path, reference: bool = False) -> None:
-        self.reference = reference
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Records are millions of small lists with no cycles, and searching them for garbage doubles the reading time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+class Library:
+    """The runs under a results folder, and the reference runs. Each is read when first asked for."""
+
+    def __init__(self, results: Path) -> None:
+        self.results = results
         self.left_out: list[str] = []
-        self._by_identity: dict[Identity, list[Repeats]] = defaultdict(list)
-        self.experiments = self._load(results)
-        self._runs_on = Counter(repeats.data for repeats in self.experiments for _ in repeats.by_seed)
-
-    def __len__(self) -> int:
-        return self._runs_on.total()
-
-    def _load(self, results: Path) -> list[Repeats]:
-        groups: dict[object, Repeats] = {}
-        counted: dict[object, str] = {}
-        for path in find_records(results, self.reference):
-            # Relative, so that the page is the same wherever the folder lies.
-            shown = path.relative_to(results).as_posix()
-            try:
-                record = read_record(path)
-            except FacilError as error:
-                self.left_out.append(str(error).replace(str(path), shown))
-                continue
-            settings, seed = identity(restore(record["settings"]), REPEATS), record["settings"]["seed"]
-            key = (settings, record["data_digest"], *(tuple(record[name]) for name in SPLIT_FIELDS))
-            if (earlier := counted.setdefault((key, seed), shown)) != shown:
-                self.left_out.append(f"{shown} repeats seed {seed} of {earlier}, which alone is counted.")
-                continue
-            if key not in groups:
-                groups[key] = Repeats()
-                self._by_identity[settings].append(groups[key])
-            groups[key].by_seed[seed] = record
-        return list(groups.values())
-
-    def matching(self, given: Mapping[str, Any]) -> list[Repeats]:
-        """The experiments with these settings, one for each copy of the data, the most used copy first."""
-        found = self._by_identity.get(experiment_of(given), []) if self._may_have(given) else []
-        return sorted(found, key=lambda repeats: (-self._runs_on[repeats.data], repeats.data))
-
-    def find(self, given: Mapping[str, Any]) -> Repeats | None:
-        return next(iter(self.matching(given)), None)
+        self._described: dict[Identity, tuple[str, dict[str, Any]]] = {}
 
     @functools.cached_property
-    def _methods(self) -> set[tuple[str, str]]:
-        return {(repeats.settings["dataset"], repeats.settings["approach"]) for repeats in self.experiments}
+    def own(self) -> list[Run]:
+        return self._read(self.results, OWN)
 
-    def _may_have(self, given: Mapping[str, Any]) -> bool:
-        """Spares resolving the settings of hundreds of cells that have no runs."""
-        return (given["dataset"], given["approach"]) in self._methods
+    @functools.cached_property
+    def added_reference(self) -> list[Run]:
+        return self._read(self.results, REFERENCE)
+
+    @functools.cached_property
+    def reference(self) -> list[Run]:
+        """Any in the results folder's `reference`, and those in the package."""
+        shipped = self._read(REFERENCE_RUNS.parent, REFERENCE)
+        known = {run.name: run.record for run in shipped}
+        return [run for run in self.added_reference if known.get(run.name) != run.record] + shipped
+
+    def _read(self, root: Path, source: str) -> list[Run]:
+        runs = []
+        with _collector_paused():
+            for path in find_records(root, source == REFERENCE):
+                # Relative, so that the page is the same wherever the folder lies.
+                name = printable(path.relative_to(root).as_posix())
+                try:
+                    runs.append(self._run(name, read_record(path), source))
+                except FacilError as error:
+                    self.left_out.append(printable(str(error).replace(str(path), name)))
+        return runs
+
+    def _run(self, name: str, record: Record, source: str) -> Run:
+        # A plug-in's own setting may have the name of a fact.
+        setup = restore({f"{n}_setting" if n in FACTS else n: value for n, value in record["settings"].items()})
+        experiment = identity(setup, REPEATS)
+        if experiment not in self._described:
+            self._described[experiment] = _preset_and_changes(setup)
+        preset, changes = self._described[experiment]
+        method, label = method_of(record["settings"], record.get("method", {}))
+        facts = (source, method, preset, record["data_digest"], record.get("source_digest"))
+        values = dict(experiment) | {name: setup.values[name] for name in REPEATS}
+        values |= {name: fact for name, fact in zip(FACTS, facts, strict=True) if fact}
+        return Run(name, label, values, record, setup, experiment, changes)

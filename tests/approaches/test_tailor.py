@@ -257,8 +257,8 @@ def test_presets_sweep_and_are_named_in_the_report(cli, tmp_path):
         assert json.loads(cli("train", "--json", *swept, "--preset", preset).stdout)["preset"] == preset
     cli("train", *swept, "--preset", "short", "--epochs", "2", "--lda-debias", "0.1")
     cli("report")
-    [table] = (tmp_path / "results/tables").glob("compare-digits*.md")
-    for label in ("full", "short", "short, --lda-debias 0.1 --epochs 2"):
+    [table] = (tmp_path / "results/tables").glob("leaderboard-digits*.md")
+    for label in ("full", "short", "short, 2 epochs, --lda-debias 0.1"):
         assert f"Tailor+LDA ({label})" in table.read_text().replace("\\", "")
 
 
@@ -267,7 +267,7 @@ def test_the_report_takes_tailor_with_any_second_stage(cli, tmp_path, stage):
     shorter = {"gvalign_steps": 2} if stage == "gvalign" else {}
     quick_run(tmp_path / "results", approach="tailor", stage2=stage, epochs=1, tailor_step_epochs=0, **shorter)
     assert cli("report").exit_code == 0
-    [table] = (tmp_path / "results/tables").glob("compare-digits*.md")
+    [table] = (tmp_path / "results/tables").glob("leaderboard-digits*.md")
     assert "(short" in table.read_text()
 
 
@@ -300,7 +300,7 @@ def test_tuning_runs_never_share_a_table_or_a_cell_with_test_runs(cli, tmp_path)
     for images in ("tuning", "test"):
         quick_run(tmp_path / "results", score_on=images, epochs=1)
     cli("report")
-    tables = [path.read_text() for path in (tmp_path / "results/tables").glob("compare-digits*.md")]
+    tables = [path.read_text() for path in (tmp_path / "results/tables").glob("leaderboard-digits*.md")]
     assert sorted("scored on tuning images" in table for table in tables) == [False, True]
 
 

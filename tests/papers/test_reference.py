@@ -1,32 +1,31 @@
-"""The project's committed records must stay readable, and keep filling the cells that they were run for."""
+"""The reference records must stay readable, keep filling their cells, and be what results/ shows."""
+
+from pathlib import Path
 
 import pytest
 
-from facil_lt.config.setup import restore
-from facil_lt.core.records import find_records, read_record
 from facil_lt.papers import REFERENCE_RUNS, published
-from facil_lt.report.paper_tables import paper_tables
-from facil_lt.report.runs import Runs
+from facil_lt.report.exhibits import Table
+from facil_lt.report.formats import to_csv
+from facil_lt.report.leaderboards import leaderboards
+from facil_lt.report.papers import Papers
+from facil_lt.report.runs import Library
 
-RESULTS = REFERENCE_RUNS.parent
-PATHS = find_records(RESULTS, reference=True)
-
-
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.parent.name)
-def test_a_record_still_fills_its_cells(path):
-    record = read_record(path)
-    assert published.paper_cells(restore(record["settings"])) == record["paper_cells"]
+TABLES = Path(__file__).parents[2] / "results" / "tables"
 
 
-def test_the_report_shows_every_record_and_every_filled_cell():
-    runs = Runs(RESULTS, reference=True)
-    assert runs.left_out == []
-    assert len(runs) == len(PATHS)
-    shown = {
-        (table.name.split("-cifar100")[0].split("-imagenet")[0], row["published"])
-        for table in paper_tables(runs)
-        for row in table.data
-        if row["status"] == "measured"
-    }
-    cells = (cell for path in PATHS for cell in read_record(path)["paper_cells"])
-    assert {(f"reference-{cell['paper'][:-4]}-table{cell['table']}", cell["published"]) for cell in cells} <= shown
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return Library(tmp_path_factory.mktemp("empty")).reference
+
+
+def test_every_record_is_read_and_still_fills_its_cells(runs):
+    assert len(runs) == len(list(REFERENCE_RUNS.iterdir()))
+    assert [published.paper_cells(run.setup) for run in runs] == [run.record["paper_cells"] for run in runs]
+
+
+def test_the_committed_tables_are_those_of_the_records(runs):
+    """After adding a record, `./run_all.sh results` rebuilds them."""
+    tables = [table for table in Papers(runs).tables() if isinstance(table, Table)]
+    for table in tables + [board.table() for board in leaderboards(runs)]:
+        assert (TABLES / f"{table.name}.csv").read_text("utf-8") == to_csv(table), table.name
