@@ -114,6 +114,22 @@ def test_lists_choose_among_the_folders_images_and_their_numbers_carry_over(tmp_
     assert read_listing(root).notes == ["Not used, because no label file lists them: 1 image."]
 
 
+@pytest.mark.parametrize("text", ["file label site\n{n}.jpg {k} s{n}", "id class path\n{id} {k} {n}.jpg"])
+def test_a_header_cuts_a_list_at_its_spaces(tmp_path, text):
+    assert read(write(tmp_path, FLAT, both("*.txt", text))) == NUMBERED
+
+
+def test_each_part_may_have_its_own_table(tmp_path):
+    files = {"a/labels.csv": "{n}.jpg,{c}@train", "b/labels.csv": "{n}.jpg,{c}@test"}
+    assert read(write(tmp_path, ("a/{n}.jpg", "b/{n}.jpg"), files)) == UNSPLIT
+
+
+@pytest.mark.parametrize("text", ["id,y,is_valid\n0,ash,Ture\n{n},{c},{held}", "id,y,use\n0,ash,trian\n{n},{c},{s}"])
+def test_one_faulty_cell_does_not_hide_the_split_column(tmp_path, text):
+    listing = read_listing(write(tmp_path, FLAT, {"a.csv": text}))
+    assert len(listing.splits_from) == 2 and "line 2: the split" in listing.problems[0]
+
+
 def test_an_unlabelled_test_table_and_a_sample_submission_are_no_test_split(tmp_path):
     files = {"train.csv": "id,age,target\n{n},5,{c}@train", "test.csv": "id,age\n{n},{k}@test"}
     root = write(tmp_path, BY_SPLIT, files | {"sample_submission.csv": "id,target\n{n},ash@test"})
@@ -165,6 +181,8 @@ def test_a_doubt_names_the_flag_that_settles_it(tmp_path, images, files, message
     ("images", "files", "message"),
     [
         (FLAT, {"a.csv": "file,a,b,c\n0.jpg,1,0,0\n1.jpg,1,1,0\n"}, "line 3, has several classes: a, b"),
+        (FLAT, {"a.csv": "file,a,b,c\n0.jpg,?,0,0\n{n}.jpg,{hot}"}, "where 0 or 1 belongs"),
+        (FLAT, {"train.txt": "{n}.jpg {c}", "test.txt": ""}, r"test\.txt looks like a label file"),
         (FLAT, {"a.jsonl": '{"file": "0.jpg", "labels": ["a", "b"]}\n'}, "several classes: a, b"),
         (FLAT, {"a.csv": "0.jpg,a\n1.jpg,b\n2.jpg,a|b\n"}, r"several classes in a row, as in 'a\|b'"),
         (FLAT, {"a.csv": "0.jpg,a\n1.jpg,b\n2.jpg,a b\n"}, "several classes in a row"),

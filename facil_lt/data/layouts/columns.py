@@ -68,12 +68,14 @@ class Columns:
             return likeliest[0]
         return found[0] if found else None
 
-    def _is_boolean(self, at: int) -> bool:
-        return bool(self.values[at]) and all(value.lower() in TRUTH for value in self.values[at])
+    def _mostly(self, at: int, words: Collection[str]) -> bool:
+        """A few faulty cells must not hide what a column is for."""
+        cells = [row[at].lower() for row in self.sample if row[at]]
+        return 3 * sum(cell in words for cell in cells) > 2 * len(cells)
 
     def one_hot(self, free: Collection[int]) -> list[int]:
         """The columns of 0 and 1 that are named after classes. One named train is a class if it excludes the others."""
-        found = [at for at in free if self._is_boolean(at)]
+        found = [at for at in free if self._mostly(at, TRUTH)]
         if len(found) > 1 and all(sum(TRUTH.get(row[at].lower(), 0) for at in found) == 1 for row in self.sample):
             return found if not all(split_named_in(self.names[at]) for at in found) else []
         found = [at for at in found if not split_named_in(self.names[at])]
@@ -89,29 +91,26 @@ class Columns:
                 return chosen, lambda cell: "test" if cell.lower() == value.strip().lower() else "train"
             found = [chosen]
         else:
-            marked = [at for at in free if self.values[at] and 2 * self._marks(at) >= len(self.values[at])]
-            # Alone beside the path, "train" is a class.
-            pure = [at for at in marked if self._marks(at) == len(self.values[at]) and (self.header or len(free) > 1)]
-            flags = [at for at in free if self._is_boolean(at) and split_named_in(self.names[at])]
-            found = self.known([at for at in free if self.values[at]], SPLIT_COLUMNS) or pure + flags
+            # In a column of classes, or alone beside the path, "train" is a class.
+            free = [at for at in free if (self.header or len(free) > 1) and not self.known([at], LABEL_COLUMNS)]
+            marked = [at for at in free if self._mostly(at, SPLIT_NAMES)]
+            flags = [at for at in free if self._mostly(at, TRUTH) and split_named_in(self.names[at])]
+            found = self.known([at for at in free if self.values[at]], SPLIT_COLUMNS) or marked + flags
             if len(found) > 1 or (found and words_of(self.names[found[0]]) == ["valid"] and found == flags):
                 raise self.doubt("cannot tell which column gives the split", "--split-column", found, "; or none")
         if not found:
             return None
         at = found[0]
-        if self._is_boolean(at) and (split := split_named_in(self.names[at])):
+        if self._mostly(at, TRUTH) and (split := split_named_in(self.names[at])):
             splits = {True: split, False: "test" if split == "train" else "train"}
             return at, lambda cell: splits[TRUTH[cell.lower()]] if cell.lower() in TRUTH else None
-        if not self._marks(at):
+        if SPLIT_NAMES.keys().isdisjoint(map(str.lower, self.values[at])):
             example = f"{self.names[at]}={min(self.values[at], default='')}"
             raise FacilError(
                 printable(f"{self.file}: the column {self.names[at]} says neither train nor test. Name the test rows' ")
                 + printable(f"value, as in --split-column {example}, or give --split-column none.")
             )
         return at, lambda cell: SPLIT_NAMES.get(cell.lower())
-
-    def _marks(self, at: int) -> int:
-        return sum(value.lower() in SPLIT_NAMES for value in self.values[at])
 
     def label(self, free: Collection[int], folders: Callable[[], list[str]]) -> list[int]:
         """One column of classes, several one-hot columns, or none. `folders` are those of the sampled images."""

@@ -73,7 +73,7 @@ def _must_be_read(file: Path, index: ImageIndex) -> bool:
         if sum(bool(index.find(word, index.root)) for word in words) > 3:
             return True
     if split_named_in(file.stem) or file.suffix.lower() in FOREIGN_SUFFIXES[1:]:
-        return is_named_as_labels(file) and file.stat().st_size > 0
+        return is_named_as_labels(file)
     if not (_is_usual(file) and file.suffix.lower() in LABEL_SUFFIXES):
         return False
     with file.open("rb") as lines:

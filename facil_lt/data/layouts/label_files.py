@@ -67,7 +67,13 @@ def _label_reader(columns: Columns, chosen: list[int]) -> Callable[[list[str]], 
     clean = functools.cache(lambda cell: cell if SEVERAL in cell else written_label(from_spreadsheet_text(cell)))
     if len(chosen) == 1:
         return lambda row: clean(row[chosen[0]])
-    return lambda row: SEVERAL.join(clean(columns.names[at]) for at in chosen if TRUTH.get(row[at].lower(), row[at]))
+
+    def one_hot(row: list[str]) -> str:
+        if odd := [row[at] for at in chosen if row[at] and row[at].lower() not in TRUTH]:
+            raise FacilError(f"{columns.file} has {odd[0][:80]!r} where 0 or 1 belongs: {', '.join(row)[:80]!r}.")
+        return SEVERAL.join(clean(columns.names[at]) for at in chosen if TRUTH.get(row[at].lower()))
+
+    return one_hot
 
 
 def _add(source: LabelFile, table: Table, index: ImageIndex, choices: LabelChoices, no_labels: Collection[str]) -> bool:
@@ -132,7 +138,10 @@ def _add(source: LabelFile, table: Table, index: ImageIndex, choices: LabelChoic
         elif found:
             if len(in_class := index.find(f"{label}/{written}", home, split)) != 1:
                 which = " or ".join(short_name(image, index.root) for image in found[:3])
-                raise FacilError(f"{table.file}, {unit} {number}: {written!r} may be {which}. Write more of its path.")
+                raise FacilError(
+                    f"{table.file}, {unit} {number}: {written!r} may be {which}. Write more of its path, or give only "
+                    "the images' folder as the dataset, and this file as --train-labels."
+                )
             source.entries.append(Entry(in_class[0], label, split))
         elif is_image(written):
             # Decoding says why it cannot be read.

@@ -1,5 +1,6 @@
 """One listing from a dataset's label files and folders, or the reason why they do not add up to one."""
 
+import itertools
 import os
 import re
 from collections import Counter, defaultdict
@@ -73,13 +74,21 @@ def _fill_from_folders(source: LabelFile, places: dict[str, Place], root: str) -
             source.entries[row] = Entry(path, label or names.get(folder, ""), split, *rest)  # type: ignore[arg-type]
 
 
+def _are_parts(sources: list[LabelFile]) -> bool:
+    """As part_1/labels.csv and part_2/labels.csv are, if each speaks of the images in its own folder."""
+    homes = [os.path.join(source.files[0].parent, "") for source in sources]
+    pairs = ((entry, home) for source, home in zip(sources, homes, strict=True) for entry in source.entries)
+    is_apart = not any(home.startswith(other) for home, other in itertools.permutations(homes, 2))
+    return is_apart and all(entry.row is None and entry.path.startswith(home) for entry, home in pairs)
+
+
 def _check_one_file_a_split(sources: list[LabelFile], root: str) -> None:
     by_split = defaultdict(list)
     for source in sources:
         for split in source.splits if source.labels_from or source.split != "test" else ():
             by_split[split].append(source)
     for split in ("train", "test" if by_split["test"] else "val"):
-        if len(rivals := by_split[split]) > 1:
+        if len(rivals := by_split[split]) > 1 and not _are_parts(rivals):
             files = "".join(f"\n  {printable(source.files[0])}" for source in rivals)
             flags = "--train-labels and --test-labels" if split == "train" else "--test-labels"
             raise FacilError(f"Several files list the {split} images of {root}. Choose with {flags}:{files}")

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ Row = tuple[int, list[str]]
 """With its line number."""
 Dialect = Callable[[Iterable[str]], Iterator[Row]]
 
-SAMPLED_ROWS = 500
+SNIFFED_LINES, SAMPLED_ROWS = 60, 500
 NUMBERED_FILES = ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt")
 _PADDING = " \t\n\xa0,;|\"'"
 # Paths and labels may both hold spaces, so a line is cut after the image's extension.
@@ -72,17 +73,18 @@ def _after_path(line: str) -> list[str]:
     return [match[1], match[2].strip(_PADDING)] if match else [line]
 
 
-def _further(dialect: Dialect, lines: Iterable[str]) -> Iterator[Row]:
-    for number, (first, *rest) in dialect(lines):
-        text = "".join(rest)
-        yield number, [first, *(text.rsplit(None, 1) if text[-1:].isalpha() else text.split())]
+def _after_path_and_label(line: str) -> list[str]:
+    path, *rest = _after_path(line)
+    text = "".join(rest)
+    return [path, *(text.rsplit(None, 1) if text[-1:].isalpha() else text.split())]
 
 
-_CUTS = (_after_path, lambda line: line.split(None, 1), lambda line: line.rsplit(None, 1), str.split)
-DIALECTS: list[Dialect] = [
-    *(functools.partial(_separated, separator) for separator in ",;\t|"),
-    *(functools.partial(_cut, cut) for cut in _CUTS),
+BY_SEPARATOR: list[Dialect] = [functools.partial(_separated, separator) for separator in ",;\t|"]
+PATH_AND_LABEL: list[Dialect] = [
+    functools.partial(_cut, cut)
+    for cut in (_after_path, lambda line: line.split(None, 1), lambda line: line.rsplit(None, 1))
 ]
+BY_SPACES: list[Dialect] = [functools.partial(_cut, cut) for cut in (str.split, _after_path_and_label)]
 
 
 def _rows(file: Path, dialect: Dialect) -> Iterator[Row]:
@@ -100,45 +102,54 @@ def _is_like(row: list[str], data: list[list[str]]) -> bool:
     return has_shape or repeats or any(map(is_image, row))
 
 
-def _read_text(file: Path, index: ImageIndex) -> Table | None:
-    """Cut in the way that leaves the most images' names whole, since those may hold any separator."""
+def _is_named(row: list[str]) -> bool:
+    return not KNOWN_COLUMNS.isdisjoint(map(plain_name, row))
+
+
+def _has_more_columns(lines: list[Row], data: list[Row], names_image: Callable[[str], object]) -> bool:
+    """Read as part of the label, a third column would cut each class in pieces. But a label may be "freight train"."""
+    labels = {cell for _, row in data for cell in row if not names_image(cell)}
+    widths = {len(" ".join(row).split()) for _, row in data}
+    titles = (" ".join(row).split() for number, row in lines if number < data[0][0])
+    has_header = any({len(title)} == widths and len(title) > 2 and _is_named(title) for title in titles)
+    return has_header or (len(labels) > 1 and all(map(_MORE_COLUMNS.fullmatch, labels)))
+
+
+def _sniff(file: Path, index: ImageIndex) -> tuple[Dialect, list[Row], list[Row]] | None:
+    """The way of cutting that leaves most images' names whole, the rows above the first name, and those with one."""
     with opened_text(file) as lines:
-        head = list(itertools.islice(filter(lambda pair: pair[1].strip(_PADDING), enumerate(lines)), 60))
+        head = list(itertools.islice(filter(lambda pair: pair[1].strip(_PADDING), enumerate(lines, 1)), SNIFFED_LINES))
     home, samples = str(file.parent), {}
-    for dialect in DIALECTS:
-        try:
-            samples[dialect] = [(head[number - 1][0] + 1, row) for number, row in dialect(line for _, line in head)]
-        except csv.Error:
-            continue
+    for dialect in (*BY_SEPARATOR, *PATH_AND_LABEL, *BY_SPACES):
+        with suppress(csv.Error):
+            samples[dialect] = [(head[number - 1][0], row) for number, row in dialect(line for _, line in head)]
     tests = (lambda cell: is_image(cell) and index.exact(cell, home), lambda cell: index.find(cell, home), is_image)
     for names_image in map(functools.cache, tests):
         hits = {d: [row for row in rows if any(map(names_image, filter(None, row[1])))] for d, rows in samples.items()}
-        dialect = max(hits, key=lambda dialect: len(hits[dialect]))
-        if hits[dialect]:
-            break
-    else:
-        return None
+        best = max(hits, key=lambda dialect: len(hits[dialect]))
+        if hits[best]:
+            if best in PATH_AND_LABEL and _has_more_columns(samples[best], hits[best], names_image):
+                even = (d for d in BY_SPACES if len(hits[d]) == len(hits[best]))
+                best = min(even, key=lambda d: len({len(row) for _, row in hits[d]}), default=best)
+            return best, [row for row in samples[best] if row[0] < hits[best][0][0]], hits[best]
+    return None
 
-    (start, _), data = hits[dialect][0], [row for _, row in hits[dialect]]
-    above = [(number, row) for number, row in samples[dialect] if number < start]
-    rests = {row[-1] for row in data}
-    # Read as part of the label, a third column would cut each class in pieces. One such label may be "freight train".
-    if dialect in DIALECTS[4:6] and len(rests) > 1 and all(map(_MORE_COLUMNS.fullmatch, rests)):
-        dialect = functools.partial(_further, dialect)
-        data = [row for _, row in dialect(line for _, line in head)][len(above) :]
+
+def _read_text(file: Path, index: ImageIndex) -> Table | None:
+    if not (sniffed := _sniff(file, index)):
+        return None
+    dialect, above, hits = sniffed
+    data = [row for _, row in hits]
     width = max(at + 1 for at, cell in enumerate(data[0]) if cell)
-    spaced = [(n, " ".join(row).split() if file.suffix.lower() == ".txt" else row) for n, row in above]
-    wide = [(n, row) for n, row in above + spaced if len(row) >= width and sum(map(bool, row)) >= min(width, 2)]
-    named = [(n, row) for n, row in wide if not KNOWN_COLUMNS.isdisjoint(map(plain_name, row))]
-    unnamed = [(n, row) for n, row in wide if (n, row) in above and row[width - 1] and width > 1]
+    wide = [(n, row) for n, row in above if len(row) >= width and sum(map(bool, row)) >= min(width, 2)]
+    spaced = [(n, words) for n, row in above if len(words := " ".join(row).split()) == width]
+    named = [(n, row) for n, row in wide + spaced if _is_named(row)]
+    unnamed = [(n, row) for n, row in wide if row[width - 1] and width > 1]
+    # Titles come first, so the header is the last row that may be one.
     headers = [(n, row) for n, row in named or unnamed if not _is_like(row, data)] or named
     header_line, header = max(headers, key=lambda pair: pair[0], default=(0, []))
-    start = header_line + 1 if header else next((n for n, row in above if _is_like(row, data)), start)
-
-    def rows() -> Iterator[Row]:
-        return (row for row in _rows(file, dialect) if row[0] >= start and row[1] != header)
-
-    return Table(file, header, rows)
+    start = header_line + 1 if header else next((n for n, row in above if _is_like(row, data)), hits[0][0])
+    return Table(file, header, lambda: (row for row in _rows(file, dialect) if row[0] >= start and row[1] != header))
 
 
 def _read_json_lines(file: Path) -> Table | None:
