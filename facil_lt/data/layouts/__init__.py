@@ -78,6 +78,7 @@ def read_listing(path: Path, choices: LabelChoices = NO_CHOICES) -> Listing:
             hint = f" The columns not read are {others}." if others else ""
             raise FacilError(f"{flag(name)} {value}: no label file of {path} has that column.{hint}")
 
+    index.forget_endings()
     listing = merge(sources, index, is_folder)
     if not (listing.entries or listing.problems):
         raise FacilError(

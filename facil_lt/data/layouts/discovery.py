@@ -88,7 +88,8 @@ def discover(index: ImageIndex, choices: LabelChoices, given: list[LabelFile]) -
         sets[shard_set(file) if file.suffix.lower() == ".parquet" else file].append(file)
     taken = {os.path.realpath(file) for source in given for file in source.files}
     sources = [LabelFile(files, split_of(files[0], index)) for files in sets.values()]
-    found, unread = [], []
+    found: list[LabelFile] = []
+    unread = []
     for source in sorted(sources, key=lambda source: source.split in ("test", "val")):
         file, held_out = source.files[0], source.split in ("test", "val")
         if (choices.test_labels if held_out else choices.train_labels) or os.path.realpath(file) in taken:

@@ -25,7 +25,8 @@ class Tree:
         """Links are followed, but not round a loop."""
         if (real := os.path.realpath(folder)) in above:
             return
-        files, inner = [], []
+        files: list[str] = []
+        inner: list[str] = []
         with os.scandir(folder) as children:
             for child in children:
                 if not is_hidden(child.name):
@@ -110,7 +111,7 @@ class ImageIndex:
             return [path]
         name = _slashed(written).removeprefix("./").lstrip("/")
         if not (found := self._ending_in(name)):
-            if is_image(written) and (path := self.exact(written, home)):
+            if not is_direct and is_image(written) and (path := self.exact(written, home)):
                 return [path]
             return self._moved(name, home)
         if not self._endings(name.count("/") + 1)[1]:
@@ -128,7 +129,12 @@ class ImageIndex:
     def _moved(self, name: str, home: str) -> list[str]:
         """A path from another machine, which ends with an image's whole path inside this folder."""
         parts = name.split("/")
-        if len(parts) < 2 or os.path.isdir(os.path.join(home, os.path.dirname(name))):
-            return []
-        endings = ((depth, self._ending_in("/".join(parts[-depth:]))) for depth in self._depths if depth < len(parts))
-        return [path for depth, found in endings for path in found if path[len(self.root) :].count(os.sep) == depth][:1]
+        for depth in self._depths:
+            for path in self._ending_in("/".join(parts[-depth:])) if depth < len(parts) else ():
+                if path[len(self.root) :].count(os.sep) == depth and not os.path.isdir(os.path.join(home, *parts[:-1])):
+                    return [path]
+        return []
+
+    def forget_endings(self) -> None:
+        """They take 100 MB for a million images."""
+        self._by_depth.clear()

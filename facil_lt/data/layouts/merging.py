@@ -50,7 +50,8 @@ def _join(sources: list[LabelFile]) -> None:
 def _fill_from_folders(source: LabelFile, places: dict[str, Place], root: str) -> None:
     """What a file leaves unsaid, its images' folders may say."""
     folders = {_folder(entry) for entry in source.entries if entry.row is None}
-    names, named = {}, {}
+    names: dict[str, str] = {}
+    named: dict[str, str] = {}
     for folder in sorted(folders) if not source.labels_from and len(folders) > 1 else ():
         place = places.get(folder, NOWHERE)
         if folder not in (place.home, root):
@@ -67,11 +68,11 @@ def _fill_from_folders(source: LabelFile, places: dict[str, Place], root: str) -
         source.labels_from = FROM_FOLDERS
     if not source.splits and any(places.get(folder, NOWHERE).split for folder in folders):
         source.split_from = FROM_FOLDERS
-    for row, (path, label, split, *rest) in enumerate(source.entries):
+    for at, (path, label, split, row, column) in enumerate(source.entries):
         if not (label and split):
             folder = path.rpartition(os.sep)[0]
             split = split or places.get(folder, NOWHERE).split or "train"
-            source.entries[row] = Entry(path, label or names.get(folder, ""), split, *rest)  # type: ignore[arg-type]
+            source.entries[at] = Entry(path, label or names.get(folder, ""), split, row, column)
 
 
 def _are_parts(sources: list[LabelFile]) -> bool:
