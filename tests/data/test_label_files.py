@@ -243,7 +243,7 @@ def test_the_flags_reach_data_and_sweep_and_the_plan_says_what_was_read(cli, tmp
     write(tmp_path / "set", FLAT, {"../m.csv": "id,dx,age,fold\n{n},{c},5,{kept}"})
     given = ("--train-labels", "m.csv", "--label-column", "dx", "--split-column", "fold=0", "--image-size", 8)
     shown = cli("data", "set", *given).stdout
-    assert re.search(r"Labels +from the column dx of .*m\.csv\nTest split from the column fold of", shown)
+    assert re.search(r"Labels +from the column 'dx' of .*m\.csv\nTest split from the column 'fold' of", shown)
     assert "are not read: age" in shown
     assert "2 runs" in cli("sweep", "--dataset", "set", *given, "--seed", "0,1", "--dry-run").output
 
@@ -289,6 +289,13 @@ def test_parquet_asks_which_column_and_which_configuration(tmp_path):
     file = shard(tmp_path / "pairs.parquet", image=None, left=lambda n, c: b"a", right=lambda n, c: b"b")
     with pytest.raises(FacilError, match="--path-column one of: right"):
         rows_of(file)
+
+
+def test_years_in_shards_names_are_no_count(tmp_path):
+    for year in (2019, 2024):
+        shard(tmp_path / f"photos-{year}.parquet")
+    listing = read_listing(tmp_path)
+    assert (len(listing.entries), listing.problems) == (30, [])
 
 
 def test_nan_is_no_class_and_paths_alone_make_a_label_file(tmp_path):

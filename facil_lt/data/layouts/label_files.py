@@ -113,12 +113,12 @@ def _add(source: LabelFile, table: Table, index: ImageIndex, choices: LabelChoic
     source.heeded |= {choice for choice, found in heeded.items() if found}
     source.unread_columns = [columns.names[at] for at in free if at not in labels and columns.values[at]]
     if labels:
-        title = "the one-hot columns" if len(labels) > 1 else f"the column {columns.names[labels[0]]}"
+        title = "the one-hot columns" if len(labels) > 1 else f"the column '{columns.names[labels[0]]}'"
         source.labels_from = printable(f"{title} of {source.name}") if table.header or len(free) > 1 else source.name
         source.classes += (table.classes or {}).get(columns.names[labels[0]], []) if len(labels) == 1 else []
     # A file that is named as held out stays so, whatever its rows say.
     marks = marks if source.split in ("", "train") else None
-    source.split_from = printable(f"the column {columns.names[marks[0]]} of {source.name}") if marks else source.name
+    source.split_from = printable(f"the column '{columns.names[marks[0]]}' of {source.name}") if marks else source.name
     label_of, width, unit = _label_reader(columns, labels), columns.width, "row" if table.classes else "line"
 
     for number, row in table.rows():

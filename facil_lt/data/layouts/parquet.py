@@ -86,7 +86,7 @@ def read_shard(path: Path) -> Table:
 def missing_shards(shards: list[Path]) -> str:
     """What the files' own numbers show to be absent, if anything."""
     stated = [int(match[1]) for path in shards if (match := re.search(r"\d-of-(\d+)", path.stem))]
-    numbers = {int(match[0]) for path in shards if (match := re.search(r"(?<!\w)\d{4,5}\b", path.stem))}
+    numbers = {int(match[0]) for path in shards if (match := re.search(r"(?<![^\W_])0\d{3,4}\b", path.stem))}
     expected = max(stated) if stated else max(numbers) + 1 - min(min(numbers), 1) if len(numbers) > 1 else 0
     if expected and expected != len(shards) and (stated or expected > len(shards)):
         return f"Of the {expected} shards that names such as {shards[0].name} speak of, {len(shards)} are here."
