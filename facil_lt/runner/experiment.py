@@ -90,11 +90,14 @@ class Experiment:
         settings, workspace, dataset, device = plan.settings, plan.workspace, plan.dataset, plan.device
         shared = Cache(workspace.results / "cache", workspace.cache_gb * 1e9, attempt) if workspace.cache_gb else None
         self.features = SharedFeatures(plan.name, attempt) if shared and not plan.trained_tasks else None
-        store = functools.partial(FeatureStore, device=device, observer=observer, shared=self.features)
+        self.learner = Learner(settings, device)
+        fixed = settings.pretrained and self.learner.refits
+        store = functools.partial(
+            FeatureStore, device=device, observer=observer, shared=self.features, fixed_backbone=fixed
+        )
         self.store = store(dataset.train.images, dataset.digest)
         test = self.store if settings.score_on == "tuning" else store(dataset.test.images, f"{dataset.digest}/test")
         self.evaluator = Evaluator(plan.scenario, test, self.store)
-        self.learner = Learner(settings, device)
         own = own_cache(self.folder)
         self.trainer = Trainer(device, settings.seed, plan.name, own, shared, observer, workspace.cuda_graphs)
         self.provenance = {"source_digest": plan.code_digest, **provenance(device)}

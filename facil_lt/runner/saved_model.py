@@ -74,8 +74,8 @@ class SavedModel:
 
     def store(self, pixels: Pixels, name: str, observer: Observer) -> FeatureStore:
         """Further images, whose features are shared with runs if the backbone is as they have it."""
-        shares = self.learner.refits and self.learner.settings.pretrained
-        return FeatureStore(pixels, name, self.learner.device, observer, SharedFeatures(name) if shares else None)
+        fixed = self.learner.refits and self.learner.settings.pretrained
+        return FeatureStore(pixels, name, self.learner.device, observer, SharedFeatures(name) if fixed else None, fixed)
 
     def read_out(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probabilities less a constant, and whether each image is unfamiliar. Without a threshold, none is."""

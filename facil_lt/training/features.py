@@ -32,18 +32,17 @@ class FeatureStore(ImageStore):
         device: torch.device,
         observer: Observer,
         shared: SharedFeatures | None = None,
+        fixed_backbone: bool = False,
     ) -> None:
+        """With a `fixed_backbone`, the weights are hashed once and not for every pass."""
         super().__init__(pixels, digest, device)
-        self.observer, self.shared = observer, shared
+        self.observer, self.shared, self.fixed_backbone = observer, shared, fixed_backbone
         self._encoder = ""
         self._tables: dict[Transform, FeatureTable] = {}
 
     def table(self, network: Network, transform: Transform) -> FeatureTable:
         """Found by what the network holds, so a backbone that does not move encodes each image once."""
-        with evaluating(network):
-            own = {name: value for name, value in vars(network).items() if name != "_modules"}
-            inner = [module for module in network.children() if module is not network.head]
-            encoder = Fingerprint((type(network), own, inner, FeatureStore, self.device.type)).key
+        encoder = (self.fixed_backbone and self._encoder) or _encoder_key(network, self.device)
         if encoder != self._encoder:
             self._encoder, self._tables = encoder, {}
         if transform not in self._tables:
@@ -51,6 +50,13 @@ class FeatureStore(ImageStore):
             shared = self.shared and SharedFeatureTable(*shape, self.shared, Fingerprint(key).key)
             self._tables[transform] = shared or FeatureTable(*shape)
         return self._tables[transform]
+
+
+def _encoder_key(network: Network, device: torch.device) -> str:
+    with evaluating(network):
+        own = {name: value for name, value in vars(network).items() if name != "_modules"}
+        inner = [module for module in network.children() if module is not network.head]
+        return Fingerprint((type(network), own, inner, FeatureStore, device.type)).key
 
 
 def encoding_batch_size(device: torch.device, image_size: int) -> int:
