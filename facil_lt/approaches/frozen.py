@@ -1,10 +1,12 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from facil_lt.approaches.base import Approach
 from facil_lt.core.settings import Settings
+from facil_lt.networks.catalog import DEFAULT_PRETRAINED
 from facil_lt.networks.heads import CosineHead
 from facil_lt.networks.network import Network, build_backbone
 from facil_lt.training.features import class_means, extract_features
@@ -23,6 +25,11 @@ class Frozen(Approach):
 
     defaults = {"stage2": "lda"}
     fixed = {"warmup_epochs": 0, "search_tasks": 0, "skip_tiny_tasks": 0}
+
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        usual = given["pretrained"] and "network" not in cls.defaults
+        return {"network": DEFAULT_PRETRAINED} if usual else {}
 
     @classmethod
     def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:

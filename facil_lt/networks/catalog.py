@@ -8,9 +8,11 @@ NETWORKS = {
     "resnet8": "ResNet-32 with one block a stage, for digits and quick trials.",
 }
 DEFAULT_PRETRAINED = "timm/vit_small_patch14_dinov2.lvd142m"
+FINE_TUNED_NETWORK = "timm/resnet18.a1_in1k"
+"""The default of approaches that train the backbone: the rates below ruin a transformer."""
 DEFAULT_SIZE = 224
 PRETRAINED_DEFAULTS = {
-    "network": DEFAULT_PRETRAINED,
+    "network": FINE_TUNED_NETWORK,
     "image_size": DEFAULT_SIZE,
     "augment": "mild-crop",
     "epochs": 4,
@@ -43,5 +45,5 @@ def check_network(name: str, pretrained: bool = False) -> None:
     if pretrained:
         raise FacilError(
             f"--network {name} is the papers' own and has no pretrained weights. "
-            f"Give {DEFAULT_PRETRAINED}, torchvision/resnet18 or another model of those libraries."
+            f"Give {FINE_TUNED_NETWORK}, torchvision/resnet18 or another model of those libraries."
         )

@@ -223,8 +223,9 @@ def test_runs_share_features_and_record_what_they_borrowed(tmp_path, weights, mo
     assert images == 34 and repaired["accuracy"] == fresh["accuracy"]
 
 
-def test_the_default_is_dinov2_at_224_pixels(tmp_path):
-    for given in ({}, {"network": "timm/vit_small_patch14_dinov2.lvd142m"}):
+def test_a_frozen_backbone_is_dinov2_at_224_pixels_by_default(tmp_path):
+    assert resolve({"pretrained": True, "approach": "lucir"}).network == "timm/resnet18.a1_in1k"
+    for given in ({}, {"approach": "frozen"}, {"network": "timm/vit_small_patch14_dinov2.lvd142m"}):
         settings = quick_plan(
             tmp_path, dataset=write_split(tmp_path / "pets"), lt="ordered", pretrained=True, **given
         ).settings

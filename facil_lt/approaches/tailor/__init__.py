@@ -103,7 +103,7 @@ class Tailor(Frozen):
     @classmethod
     def defaults_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         if given["dataset"] != "digits" or given["pretrained"]:
-            return {}
+            return super().defaults_for(given)
         # A mirrored or turned digit is another shape.
         return {"augment": "shift", "lda_mirror": False, "tailor_turned": 0.0, "epochs": 16, "batch_size": 32}
 
