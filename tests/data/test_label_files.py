@@ -94,6 +94,12 @@ NAMES = {
     "split folders twice": ("seg_{s}/seg_{s}/{c}/{n}.jpg", {}),
     "splits inside classes": ("{c}/{s}/{n}.jpg", {}),
     "two wrappers": ("a/b/" + BY_BOTH, {}),
+    "lists named .list": (BY_CLASS, both("*.list", "{c}/{n}.jpg")),
+    "lists in a folder that holds images too": (("a/{n}.jpg", "b/{n}.jpg"), both("a/*.txt", "{n}.jpg {c}")),
+    "a short README and a licence for each image": (
+        BY_BOTH,
+        {"README.txt": "Trees\nSee ash/0.jpg for one\n", "LICENSE.txt": "{c}/{n}.jpg CC-BY by {id}"},
+    ),
     "texts that are no labels": (
         BY_BOTH,
         {"README.txt": "Trees\n\nThe cover is ash/0.jpg\nBy us\n", "labels.txt": "0 ash\n1 red oak\n2 train\n"}
@@ -166,6 +172,23 @@ DOUBTS = [
     ),
     (FLAT, both("*.csv", "{n},{c}") | {"test_b.csv": "{n},{k}"}, "--test-labels", {"test_labels": "test.csv"}, NAMED),
     (BY_SPLIT, {"a.csv": "{n},{c}", "b.csv": "{n},{k}"}, "Several files", {"train_labels": "a.csv"}, NAMED),
+    (BY_CLASS, {"authors.txt": "{n}.jpg {s}er"}, "or folder", {"label_column": "folder"}, UNSPLIT),
+    (FLAT, {"m.csv": "id,y,use\n{n},{c},{s}_a"}, "--split-column use=test_a", {"split_column": "use=test_a"}, NAMED),
+    (FLAT, {"m.csv": "id,y,my_split\n{n},{c},{kept}"}, "my_split=0", {"split_column": "my_split=0"}, NAMED),
+    (
+        FLAT,
+        {"about.csv": "id,age,sex\n{n},5,f", "dx.csv": "{n},{c}", "use.csv": "id,split\n{n},{s}"},
+        r"about\.csv.*--train-labels",
+        {"train_labels": "dx.csv"},
+        NAMED,
+    ),
+    (
+        "part{kept}/{n}.jpg",
+        {"labels.csv": "{n},{c}", "train2.txt": "{n}.jpg@test"} | both("*1.txt", "{n}.jpg"),
+        "Several files",
+        {"train_labels": "train1.txt", "test_labels": "test1.txt"},
+        NAMED,
+    ),
 ]
 
 
@@ -191,6 +214,8 @@ def test_a_doubt_names_the_flag_that_settles_it(tmp_path, images, files, message
         (BY_CLASS, {"labels.csv": "id,label\nx{n},{c}"}, r"labels\.csv looks like a label file, but names no image"),
         (BY_CLASS, {"test.txt": "x{n}"}, r"test\.txt looks like a label file"),
         (BY_CLASS, {"labels.xlsx": "PK\n"}, "a format that is not read"),
+        (BY_CLASS, {"tree_labels.xlsx": "PK\n"}, "a format that is not read"),
+        (BY_CLASS, {"train_test_split.pkl": "\n"}, "a format that is not read"),
         (BY_CLASS, {"zhou.json": '"{c}/{n}.jpg",'}, "a format that is not read"),
         (BY_CLASS, {"fixes.csv": "path,label\n0.jpg,elm\n"}, "labels only 1 of 15 images.*--train-labels"),
         ("{s}x/{c}/{n}.jpg", {"train.txt": "{n}.jpg"}, "would become one class"),
@@ -207,10 +232,39 @@ def test_what_cannot_be_used_as_given_is_refused(tmp_path, images, files, messag
     [
         (FLAT, both("*.csv", "{n}.jpg,{c}"), "train.csv", "test.csv lies beside train.csv. Give it as --test-labels"),
         ((BY_BOTH, "query/{c}/{n}.jpg"), {}, ".", "The folder query has the same classes"),
+        (("{c}s/{n}.jpg", "test/{c}s/{n}.jpg"), {}, ".", "The folder test has the same classes"),
+        ((BY_CLASS, "val/{c}/{n}.jpg"), {}, ".", "The folder val has the same classes"),
     ],
 )
 def test_no_split_is_drawn_beside_one_that_was_given(cli, tmp_path, images, files, dataset, message):
     assert message in cli("data", write(tmp_path / "set", images, files) / dataset, *flags(FAST)[:4]).stderr
+
+
+def test_a_test_list_beside_the_chosen_training_list_is_not_passed_over(tmp_path):
+    root = write(tmp_path / "set", FLAT, both("../a_*.txt", "{n}.jpg {c}"))
+    assert "a_test.txt lies beside" in read_listing(root, LabelChoices(tmp_path / "a_train.txt")).why_not_draw
+
+
+def test_a_split_list_whose_images_are_all_missing_is_still_read(tmp_path):
+    listing = read_listing(write(tmp_path, BY_CLASS, both("trees_*.txt", "x{n}.png {k}")))
+    assert listing.splits_from == {"train": "trees_train.txt", "test": "trees_test.txt"}
+
+
+def test_a_chosen_test_value_must_occur_and_other_held_out_rows_never_train(tmp_path):
+    root = write(tmp_path, FLAT, {"m.csv": "id,y,split\n0,ash,val\n1,ash,test\n2,ash,train\n3,ash,extra\n"})
+    entries = read_listing(root, LabelChoices(split_column="split=val")).entries
+    assert [entry.split for entry in entries] == ["test", "val", "train", "train"]
+    with pytest.raises(FacilError, match=r"y=elm: no row of .*m\.csv"):
+        read(root, split_column="y=elm")
+
+
+def test_a_folders_padded_number_is_a_tables_number(tmp_path):
+    assert read(write(tmp_path, ("train/00{k}/{n}.jpg", BY_SPLIT), {"test.csv": "{n}.jpg,{k}@test"})) == NUMBERED
+
+
+def test_every_folder_of_a_split_is_named(tmp_path):
+    listing = read_listing(write(tmp_path, (BY_BOTH, "test_{k}/{c}/{n}.jpg"), {}))
+    assert listing.splits_from["test"] == "the folder test_0 and the folder test_1 and the folder test_2"
 
 
 def test_one_label_file_finds_its_images_and_their_splits(tmp_path):

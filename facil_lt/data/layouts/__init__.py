@@ -46,9 +46,10 @@ def _folder_of_images(file: Path) -> Path:
     return file.parent.parent if is_apart and file.suffix.lower() != ".parquet" else file.parent
 
 
-def _test_file_beside(file: Path) -> Path | None:
+def _test_file_beside(file: Path, sources: list[LabelFile]) -> Path | None:
+    read = {os.path.realpath(each) for source in sources for each in source.files}
     for other in sorted(file.parent.glob(f"*{file.suffix}")) if split_named_in(file.stem) == "train" else ():
-        if split_named_in(other.stem) in ("test", "val") and other.is_file():
+        if split_named_in(other.stem) in ("test", "val") and other.is_file() and os.path.realpath(other) not in read:
             return other
     return None
 
@@ -85,8 +86,9 @@ def read_listing(path: Path, choices: LabelChoices = NO_CHOICES) -> Listing:
             f"{path} has no images. Give a folder with one subfolder a class, a folder of images with a list or a CSV "
             "of their classes, or Parquet files."
         )
-    if not is_folder and (other := _test_file_beside(path)):
-        listing.why_not_draw = f"{other} lies beside {path.name}. Give it as --test-labels, or give their folder."
+    if file and not choices.test_labels and (other := _test_file_beside(file, sources)):
+        instead = "move it away" if is_folder else "give their folder"
+        listing.why_not_draw = f"{other} lies beside {file.name}. Give it as --test-labels, or {instead}."
     if not path.is_absolute():
         # Images are named as the user named their folder.
         root = os.path.relpath(index.root)

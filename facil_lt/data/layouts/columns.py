@@ -1,5 +1,6 @@
 """Which of a label file's columns gives the image, the class and the split. A doubt is put to the user."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -73,6 +74,13 @@ class Columns:
         cells = [row[at].lower() for row in self.sample if row[at]]
         return 3 * sum(cell in words for cell in cells) > 2 * len(cells)
 
+    def _hints_at_split(self, at: int) -> bool:
+        """As a column named data_split or is_test does, or one that holds only Training and PublicTest."""
+        words, values = words_of(self.names[at]), self.values[at]
+        if (words[-1:] == ["split"] and values) or (len(words) == 2 and words[0] == "is" and words[1] in SPLIT_NAMES):
+            return True
+        return 1 < len(values) < 6 and all(map(split_named_in, values))
+
     def one_hot(self, free: Collection[int]) -> list[int]:
         """The columns of 0 and 1 that are named after classes. One named train is a class if it excludes the others."""
         found = [at for at in free if self._mostly(at, TRUTH)]
@@ -88,7 +96,9 @@ class Columns:
         name, equals, value = choice.partition("=")
         if choice and (chosen := self.named(name)) is not None:
             if equals:
-                return chosen, lambda cell: "test" if cell.lower() == value.strip().lower() else "train"
+                # Rows that are marked as held out in some other way are never trained on.
+                other = functools.cache(lambda cell: "val" if split_named_in(cell) in ("test", "val") else "train")
+                return chosen, lambda cell: "test" if cell.lower() == value.strip().lower() else other(cell)
             found = [chosen]
         else:
             # In a column of classes, or alone beside the path, "train" is a class.
@@ -96,6 +106,7 @@ class Columns:
             marked = [at for at in free if self._mostly(at, SPLIT_NAMES)]
             flags = [at for at in free if self._mostly(at, TRUTH) and split_named_in(self.names[at])]
             found = self.known([at for at in free if self.values[at]], SPLIT_COLUMNS) or marked + flags
+            found = found or [at for at in free if self._hints_at_split(at)]
             if len(found) > 1 or (found and words_of(self.names[found[0]]) == ["valid"] and found == flags):
                 raise self.doubt("cannot tell which column gives the split", "--split-column", found, "; or none")
         if not found:
@@ -104,16 +115,22 @@ class Columns:
         if self._mostly(at, TRUTH) and (split := split_named_in(self.names[at])):
             splits = {True: split, False: "test" if split == "train" else "train"}
             return at, lambda cell: splits[TRUTH[cell.lower()]] if cell.lower() in TRUTH else None
-        if SPLIT_NAMES.keys().isdisjoint(map(str.lower, self.values[at])):
-            example = f"{self.names[at]}={min(self.values[at], default='')}"
+        odd = sorted(cell for cell in self.values[at] if cell.lower() not in SPLIT_NAMES)
+        if (held := [cell for cell in odd if split_named_in(cell)]) or len(odd) == len(self.values[at]):
+            example = f"{self.names[at]}={next(iter(held or odd), 'VALUE')}"
             raise FacilError(
-                printable(f"{self.file}: the column {self.names[at]} says neither train nor test. Name the test rows' ")
+                printable(f"{self.file}: the column {self.names[at]} is not just train and test. Name the test rows' ")
                 + printable(f"value, as in --split-column {example}, or give --split-column none.")
             )
         return at, lambda cell: SPLIT_NAMES.get(cell.lower())
 
-    def label(self, free: Collection[int], folders: Callable[[], list[str]]) -> list[int]:
-        """One column of classes, several one-hot columns, or none. `folders` are those of the sampled images."""
+    def label(
+        self, free: Collection[int], folders: Callable[[], list[str]], is_meant: bool, advice: str = ""
+    ) -> list[int]:
+        """One column of classes, several one-hot columns, or none.
+
+        `folders` are those of the sampled images, and `is_meant` says that a flag or its name makes this a label file.
+        """
         if known := self.known(free, LABEL_COLUMNS[:1]) or self.known(free, LABEL_COLUMNS):
             if len(known) == 1:
                 return known
@@ -122,8 +139,10 @@ class Columns:
             if len(free) == 1:
                 # Beside class folders, it may as well be the photographer.
                 pairs = {(folder, row[free[0]]) for folder, row in zip(folders(), self.sample, strict=True) if folder}
-                if not self.header or len(dict(pairs)) < 2 or len(dict(pairs)) == len(pairs):
+                if (is_meant and not self.header) or len(dict(pairs)) < 2 or len(dict(pairs)) == len(pairs):
                     return free
             if (hot := self.one_hot(free)) == free or (hot and 2 * len(hot) > len(free)):
                 return hot
-        raise self.doubt("cannot tell which column holds the class", "--label-column", known or free, "; or folder")
+        raise self.doubt(
+            "cannot tell which column holds the class", "--label-column", known or free, f"; or folder{advice}"
+        )

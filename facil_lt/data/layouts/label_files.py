@@ -15,7 +15,7 @@ from facil_lt.data.layouts.index import ImageIndex
 from facil_lt.data.layouts.tables import Table, is_numbered, read_table
 from facil_lt.data.listing import Entry, is_image, short_name, split_named_in, words_of, written_label
 
-_LABEL_WORDS = {"label", "labels", "annotations", "annos", "truth", "groundtruth", "split", "splits", "solution"}
+LABEL_WORDS = {"label", "labels", "annotations", "annos", "truth", "groundtruth", "split", "splits", "solution"}
 _FILLER_WORDS = {"image", "images", "list", "set", "data", "files", "ids", "meta", "metadata", "ground"}
 
 
@@ -45,14 +45,15 @@ class LabelFile:
 def is_named_as_labels(file: Path) -> bool:
     """As test.csv and train_labels.xlsx are, and training_notes.txt and label_map.csv are not."""
     words = set(words_of(file.stem)) - _FILLER_WORDS
-    return bool(words) and all(word in _LABEL_WORDS or split_named_in(word) for word in words)
+    return bool(words) and all(word in LABEL_WORDS or split_named_in(word) for word in words)
 
 
 def _lists_images(table: Table, path: int, find: Callable[[str], list[str]]) -> bool:
     """As opposed to a README that mentions a few, or to numbered class names beside images named by number."""
     cells = [row[path] for row in table.sample]
     if table.images or split_named_in(table.file.stem):
-        return bool(table.images) or any(map(find, cells)) or is_named_as_labels(table.file)
+        is_list = len(cells) > 1 and all(map(is_image, cells))
+        return bool(table.images) or is_list or any(map(find, cells)) or is_named_as_labels(table.file)
     if all(re.fullmatch(r"\d*", cell) for cell in cells):
         others = {tuple(row[:path] + row[path + 1 :]) for row in table.sample}
         if len(others) == len(cells) and len(table.sample[0]) <= 2:
@@ -105,8 +106,11 @@ def _add(source: LabelFile, table: Table, index: ImageIndex, choices: LabelChoic
         labels = [] if chosen is None else [chosen]
     elif choices.label_column and source.split in ("", "train") and any(columns.values[at] for at in free):
         raise columns.doubt(f"there is no column '{choices.label_column}'", "--label-column", free, "; or folder")
+    elif source.given:
+        labels = columns.label(free, folders, True)
     else:
-        labels = columns.label(free, folders)
+        is_meant = bool(source.split) or is_named_as_labels(table.file)
+        labels = columns.label(free, folders, is_meant, ". If another file has the classes, give it as --train-labels")
 
     heeded = {"path_column": not lacks_choice, "label_column": chosen is not None}
     heeded["split_column"] = columns.named(choices.split_column.partition("=")[0]) is not None
@@ -168,6 +172,8 @@ def read_label_file(
     if source.files[0].suffix.lower() == ".parquet":
         # A shard is read in one pass, so linked files come after its own images.
         source.entries.sort(key=lambda entry: entry.row is None)
+    if "=" in choices.split_column and "split_column" in source.heeded and source.splits == {"train"}:
+        raise FacilError(f"--split-column {choices.split_column}: no row of {source.files[0]} has that value.")
     if source.labels_from and {entry.label for entry in source.entries} <= {"", "-1"}:
         source.entries, source.labels_from = [entry._replace(label="") for entry in source.entries], ""
     if source.unread_columns:

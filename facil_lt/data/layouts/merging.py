@@ -125,7 +125,11 @@ def _add_folders(listing: Listing, index: ImageIndex) -> int:
     # A list's number for the folder train/cat is also that of test/cat.
     pairs = {(places.get(folder, NOWHERE).label, label) for folder, label in pairs if label}
     label_of = {name: label for name, label in pairs if name} if len(dict(pairs)) == len(pairs) else {}
-    origins, unused = [listing.labels_from], 0
+    # And the folder 007 is a table's class 7.
+    labels = {label for _, label in pairs}
+    padded = {place.label for place in places.values() if place.label.isdecimal()} - labels
+    label_of = {name: str(int(name)) for name in padded if str(int(name)) in labels} | label_of
+    origins, homes, unused = [listing.labels_from], defaultdict(set), 0
     for folder, images in index.tree.images.items():
         place, split = places[folder], places[folder].split or "train"
         images = [path for path in images if path not in listed]
@@ -134,8 +138,9 @@ def _add_folders(listing: Listing, index: ImageIndex) -> int:
         elif images:
             listing.entries += [Entry(path, label_of.get(place.label, place.label), split) for path in images]
             is_own_folder = split_named_in(name := Path(place.home).name) == split
-            listing.splits_from[split] = printable(f"the folder {name}") if is_own_folder else FROM_FOLDERS
+            homes[split].add(printable(f"the folder {name}") if is_own_folder else FROM_FOLDERS)
             origins.append(FROM_FOLDERS if place.label else "")
+    listing.splits_from |= {split: " and ".join(sorted(names)) for split, names in homes.items()}
     listing.labels_from = " and ".join(filter(None, dict.fromkeys(origins)))
     return unused
 
@@ -159,6 +164,13 @@ def _survey_class_folders(listing: Listing, index: ImageIndex) -> None:
     for name, labels in beside.items():
         if not labels.isdisjoint(listing.classes):
             listing.why_not_draw = f"The folder {name} has the same classes. Rename it to test, or move it away."
+    inside = defaultdict(set)
+    for folder, place in index.places.items():
+        if place.label and not place.split:
+            inside[place.label].update(folder[len(place.home) + 1 :].split(os.sep)[1:2])
+    for name in (name for name in inside if split_named_in(name) in ("test", "val")):
+        if len(inside[name] & inside.keys()) > 1 or (len(inside) == 2 and len(set.intersection(*inside.values())) > 1):
+            listing.why_not_draw = f"The folder {name} has the same classes. Put the others in a folder named train."
 
 
 def _check_cover(source: LabelFile, index: ImageIndex) -> None:
