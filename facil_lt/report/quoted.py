@@ -33,7 +33,10 @@ def _of_paper(paper: str) -> Iterator[Run]:
     for values, value in published.averages(paper):
         method, label = method_of(values, {})
         record = {BY_IMAGE: value, BY_TASK: value, "cited": published.PAPERS[paper]}
-        yield Run(paper, label, values | {"source": PUBLISHED, "method": method}, record)
+        # As for a reference run, another protocol than the default one is shown only when it is asked for.
+        usual = {name: CORE_OPTIONS[name].default for name in ("dataset", "lt", "tasks", "pretrained")}
+        changes = {name: values[name] for name in usual if values[name] != usual[name]}
+        yield Run(paper, label, values | {"source": PUBLISHED, "method": method}, record, changes=changes)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -222,3 +222,10 @@ def test_a_file_is_replaced_only_with_force(cli, results, tmp_path):
     (path := tmp_path / "main.tex").write_text("mine")
     assert "--force" in cli("table", "-o", path).stderr and path.read_text() == "mine"
     assert cli("table", "-o", path, "--force").exit_code == 0 and r"LUCIR & 40.00 \\" in path.read_text()
+
+
+def test_without_runs_published_rows_are_of_the_default_protocol_unless_another_is_named(results):
+    assert ["PODNet‡", "34.64"] in texts(table(results, published=("liu2022",)))
+    chosen = {"published": ("gpa2025",), "methods": ("GPA",)}
+    assert texts(table(results, **chosen, columns=("lt", "tasks")))[0][3] == "44.68"
+    assert len(texts(table(results, **chosen, rows=("method", "pretrained")))) == 2
