@@ -7,7 +7,7 @@ from typing import Any
 from facil_lt.approaches.base import Approach
 from facil_lt.config.parts import REGISTRIES, Part
 from facil_lt.core.errors import FacilError
-from facil_lt.core.options import spell
+from facil_lt.core.options import flag, spell
 from facil_lt.core.settings import CORE_OPTIONS, Settings
 from facil_lt.data.catalog import DatasetSpec
 from facil_lt.networks.catalog import check_network
@@ -17,6 +17,8 @@ from facil_lt.stages.base import Stage
 @functools.lru_cache(256)
 def check_declarations(part: Part[Any]) -> None:
     """A method may have defaults for the shared settings, its own, and those of any method that it can pair with."""
+    if taken := sorted(part.options.keys() & CORE_OPTIONS.keys()):
+        raise FacilError(f"{part.name} declares {flag(taken[0])}, which facil-lt has already: rename it.")
     others = (other for kind in REGISTRIES if not issubclass(part.cls, kind.root) for other in kind.built_in.values())
     options = {name: option for other in others for name, option in other.options.items()} | CORE_OPTIONS | part.options
     tables = {"defaults": part.cls.defaults, "fixed": part.cls.fixed}
@@ -35,6 +37,11 @@ def check_declarations(part: Part[Any]) -> None:
             raise FacilError(f"In {part.name}'s {title}: {error}") from error
 
 
+def check_pair(approach: Part[Approach], stage: Part[Stage]) -> None:
+    if both := sorted(approach.options.keys() & stage.options.keys()):
+        raise FacilError(f"{approach.name} and {stage.name} both declare {flag(both[0])}: rename one.")
+
+
 def unused_settings(
     settings: Settings, dataset: DatasetSpec, approach: Part[Approach], stage: Part[Stage]
 ) -> dict[str, str]:
@@ -44,6 +51,8 @@ def unused_settings(
         unused["rho"] = f"--lt {settings.lt} keeps every image. To impose a tail, give --lt ordered or shuffled"
     if settings.schedule != "steps":
         unused["milestones"] = f"--schedule {settings.schedule} has no milestones"
+    if not settings.keeps_exemplars:
+        unused["selection"] = "no exemplars are chosen"
     if not settings.warmup_epochs:
         unused["warmup_lr_factor"] = "there are no --warmup-epochs"
     if not settings.search_tasks:
@@ -64,6 +73,8 @@ def check_settings(settings: Settings, approach: Part[Approach], stage: Part[Sta
         if part.cls.needs_exemplars and not (settings.keeps_exemplars or approach.cls.keeps_all_images):
             raise FacilError(f"{part.name} needs images of old classes: give --exemplars or --memory above 0.")
         part.cls.check_settings(settings)
+    if (sizes := settings.task_sizes) and (settings.base_classes, settings.tasks) != (sizes[0], len(sizes) - 1):
+        raise FacilError(f"A method's default {spell('task_sizes', sizes)} needs base_classes and tasks to match.")
     if settings.stop_after_task > settings.tasks:
         raise FacilError(f"--stop-after-task {settings.stop_after_task} is past the last task, {settings.tasks}.")
     if settings.search_tasks and not (settings.holdout and settings.search_lr_factors):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from facil_lt.approaches.base import Approach
-from facil_lt.config.checks import check_declarations, check_settings, unused_settings
+from facil_lt.config.checks import check_declarations, check_pair, check_settings, unused_settings
 from facil_lt.config.parts import APPROACHES, STAGES, Part
 from facil_lt.core.errors import FacilError
 from facil_lt.core.options import Option, flag, spell
@@ -74,6 +74,7 @@ def draft(given: Mapping[str, Any], classes: int | None = None) -> tuple[Setup, 
     check_declarations(approach)
     stage = STAGES.find(early.get("stage2", {**approach.cls.defaults, **approach.cls.fixed}.get("stage2", "none")))
     check_declarations(stage)
+    check_pair(approach, stage)
 
     options = CORE_OPTIONS | approach.options | stage.options
     lacking = f"no such setting for --approach {approach.name} --stage2 {stage.name}."
@@ -92,12 +93,14 @@ def with_defaults(
     """The given values over their defaults, and the defaults alone. Some of those follow from what is given."""
     options = CORE_OPTIONS | approach.options | stage.options
     given = {**given, "dataset": dataset.name, "approach": approach.name, "stage2": stage.name}
-    pretrained = given.setdefault("pretrained", bool(approach.cls.defaults.get("pretrained")))
+    fixed = {name: value for name, value in (stage.cls.fixed | approach.cls.fixed).items() if name in options}
+    own = stage.cls.defaults | approach.cls.defaults | fixed
+    pretrained = given.setdefault("pretrained", bool(own.get("pretrained")))
     of_dataset = {**dataset.defaults}
     for part in (stage, approach):
         of_dataset |= part.cls.dataset_defaults.get(dataset.name, {})
     declared = of_dataset | ({**PRETRAINED_DEFAULTS, **dataset.pretrained_defaults} if pretrained else {})
-    declared |= stage.cls.defaults | approach.cls.defaults
+    declared |= own
     if approach.cls.presets:
         # A preset is shorthand for other settings, and no setting itself.
         if "preset" in given and pretrained:
@@ -106,18 +109,19 @@ def with_defaults(
         declared |= {} if pretrained else approach.cls.presets[preset]
     declared |= approach.cls.defaults_for(given) | stage.cls.defaults_for(given, approach.cls)
     if dataset.is_own and not pretrained and (network := given.get("network", "resnet18")) != "resnet18":
-        declared["image_size"] = 224 if is_from_library(network) else 32
-    fixed = {name: value for name, value in (stage.cls.fixed | approach.cls.fixed).items() if name in options}
+        declared["image_size"] = own.get("image_size", 224 if is_from_library(network) else 32)
     defaults = {name: option.default for name, option in options.items()}
     defaults |= {name: options[name].convert(value) for name, value in declared.items() if name in options}
 
-    epochs = given.get("epochs", defaults["epochs"])
-    if epochs != defaults["epochs"] or pretrained or dataset.is_own:
+    epochs = fixed.get("epochs", given.get("epochs", defaults["epochs"]))
+    usual = ({} if dataset.is_own else dataset.defaults).get("epochs", options["epochs"].default)
+    is_methods_own = epochs == own.get("epochs")
+    if epochs != defaults["epochs"] or pretrained or dataset.is_own or (is_methods_own and epochs != usual):
         # Other phases' lengths are declared for the papers' schedules.
-        usual = ({} if dataset.is_own else dataset.defaults).get("epochs", options["epochs"].default)
-        defaults["milestones"] = [math.ceil(epochs * share) for share in (0.5, 0.75)]
-        scaled = (name for name, option in options.items() if option.scales_with_epochs)
-        defaults |= {name: math.ceil(defaults[name] * epochs / usual) for name in scaled}
+        lengths = (name for name, option in options.items() if option.scales_with_epochs)
+        scaled: dict[str, Any] = {name: math.ceil(defaults[name] * epochs / usual) for name in lengths}
+        scaled["milestones"] = [math.ceil(epochs * share) for share in (0.5, 0.75)]
+        defaults |= {name: value for name, value in scaled.items() if not (is_methods_own and name in own)}
     if given.get("memory"):
         if given.get("exemplars"):
             raise FacilError("--exemplars (a class) and --memory (in all) conflict: give one of them.")

@@ -80,3 +80,8 @@ def test_a_setting_that_a_record_lacks_counts_as_its_default():
     values = dict(resolve({"lt": "ordered"}).values)
     del values["warmup_epochs"], values["lucir_margin"]
     assert paper_cells(restore(values))[0] == {"paper": "liu2022", "table": 1, "published": 42.69}
+
+
+def test_a_selection_without_exemplars_is_refused():
+    with pytest.raises(FacilError, match="no exemplars are chosen"):
+        resolve({"approach": "joint", "selection": "random"})
