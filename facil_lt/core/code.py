@@ -13,6 +13,8 @@ from types import ModuleType
 PACKAGE = Path(__file__).resolve().parents[1]
 STAMP = "__source_digest__"
 """Set on a plug-in's modules as they load, since their files may be edited while they run."""
+LOOKS = ("label", "colour")
+"""The attributes of a method that only tables and figures read."""
 
 _TRAINS = ("approaches", "stages", "networks", "training", "data.transforms", "core.seeds", "core.devices")
 """The package's other modules reach a result only through settings and images, which are compared by value."""
@@ -23,8 +25,8 @@ _PROSE = object()
 
 def _assigns_looks(node: ast.stmt) -> bool:
     match node:
-        case ast.Assign([ast.Name("label" | "colour")], ast.Constant(str())):
-            return True
+        case ast.Assign([ast.Name(name)], ast.Constant(str())):
+            return name in LOOKS
     return False
 
 

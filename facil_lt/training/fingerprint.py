@@ -1,11 +1,13 @@
 """One walk over everything that a phase can reach gives both its cache key and the tensors that hold its state."""
 
+import argparse
 import functools
 import hashlib
 import pickle
 import random
 import sys
 import types
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +15,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facil_lt.core.code import module_digest
+from facil_lt.core.code import LOOKS, STAMP, module_digest
+
+_DATA = (int, float, str, bytes, list, tuple, dict, set, np.ndarray, np.generic, Tensor, torch.nn.Module)
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 
 
-def _code_of(definition: Any) -> tuple[str, str]:
-    return definition.__qualname__, module_digest(sys.modules.get(definition.__module__))
+def _is_plug_ins(value: object) -> bool:
+    module = value if isinstance(value, types.ModuleType) else sys.modules.get(getattr(value, "__module__", ""))
+    return STAMP in getattr(module, "__dict__", {})
+
+
+def _variables(owner: Any) -> dict[str, object]:
+    """A plug-in's globals or class attributes. Its code does not settle them: a run may set them, or read a file."""
+    found = vars(owner).items() if _is_plug_ins(owner) else ()
+    named = ((name, value) for name, value in found if not name.startswith("__") and name not in LOOKS)
+    return {name: value for name, value in named if isinstance(value, _DATA + _NAMESPACES) or _is_plug_ins(value)}
+
+
+def _code_of(definition: Any) -> object:
+    module = sys.modules.get(definition.__module__)
+    return definition.__qualname__, module_digest(module), module, _variables(definition)
 
 
 def _instructions(code: types.CodeType) -> object:
@@ -52,7 +70,7 @@ class Fingerprint:
     def _visit(self, value: Any) -> None:
         if value is None or isinstance(value, int | float | str | bytes):
             self._add(value)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, list | tuple | deque):
             self._add(len(value))
             for item in value:
                 self._visit(item)
@@ -74,15 +92,19 @@ class Fingerprint:
     def _contents(self, value: Any) -> object:
         if isinstance(value, Tensor):
             self.tensors.append(value)
-            return (str(value.dtype), tuple(value.shape), _bytes_of(value)) if self._with_values else id(value)
+            held = (str(value.dtype), tuple(value.shape), _bytes_of(value)) if self._with_values else id(value)
+            hooks = (value._backward_hooks, value._post_accumulate_grad_hooks)
+            return held, vars(value), [list((each or {}).values()) for each in hooks]
         if isinstance(value, torch.optim.Optimizer):
             self.torch_optimisers.append(value)
             weights = [group["params"] for group in value.param_groups]
-            return type(value), weights, Fingerprint(value.state_dict()).key if self._with_values else None
+            # A wrapper such as SAM keeps another optimiser, which its own `state_dict` leaves out.
+            others = {name: v for name, v in vars(value).items() if name not in ("state", "param_groups", "defaults")}
+            return type(value), weights, others, Fingerprint(value.state_dict()).key if self._with_values else None
         if isinstance(value, type):
             return [_code_of(ancestor) for ancestor in value.__mro__]
         if isinstance(value, types.ModuleType):
-            return value.__name__
+            return _variables(value) if _is_plug_ins(value) else value.__name__
         if isinstance(value, types.MethodType):
             return value.__func__, value.__self__
         if isinstance(value, types.FunctionType):

@@ -22,7 +22,7 @@ from facil_lt.core.seeds import derive_seed
 from facil_lt.training.cache import Cache
 from facil_lt.training.observer import Observer
 from facil_lt.training.phase import Phase
-from facil_lt.training.phase_state import PhaseState
+from facil_lt.training.phase_state import PhaseState, seed_generators
 from facil_lt.training.step import Step, make_step
 
 CHECKPOINT_SECONDS = 60.0
@@ -81,7 +81,7 @@ class Trainer:
 
     def _train(self, task: int, step: Step, seed: int, state: PhaseState, key: str) -> dict[str, Any]:
         phase = step.phase
-        torch.manual_seed(seed)
+        seed_generators(seed)
         if saved := (self.shared and self.shared.load(key)) or self.own.load(key):
             state.restore(saved.pop("state"))
         saved = saved or {"steps": 0, "seconds": 0.0, "cpu_seconds": 0.0, "run": self.run}

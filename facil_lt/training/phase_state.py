@@ -1,11 +1,21 @@
 """All that a phase changes as it trains, and how it is saved."""
 
+import json
+import random
 from typing import Any
 
+import numpy as np
 import torch
 
 from facil_lt.training.fingerprint import Fingerprint
 from facil_lt.training.step import Step
+
+
+def seed_generators(seed: int) -> None:
+    """NumPy's and Python's too, since a plug-in's mixup often draws from them."""
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
 
 
 class PhaseState:
@@ -26,6 +36,8 @@ class PhaseState:
             "tensors": [tensor.detach() for tensor in self._found.tensors],
             "optimisers": [optimiser.state_dict() for optimiser in self._found.torch_optimisers],
             "random": torch.get_rng_state(),
+            "numpy_random": json.dumps(np.random.get_state(legacy=False), default=np.ndarray.tolist),
+            "python_random": random.getstate(),
             "device_random": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
         }
 
@@ -33,8 +45,16 @@ class PhaseState:
     def restore(self, saved: dict[str, Any]) -> None:
         for tensor, value in zip(self._found.tensors, saved["tensors"], strict=True):
             tensor.copy_(value)
-        for optimiser, state in zip(self._found.torch_optimisers, saved["optimisers"], strict=True):
+        optimisers = self._found.torch_optimisers
+        originals = [optimiser.param_groups for optimiser in optimisers]
+        for optimiser, state, groups in zip(optimisers, saved["optimisers"], originals, strict=True):
             optimiser.load_state_dict(state)
+            # Loading makes new groups, but a wrapper sets the rate through those that it shares.
+            for group, loaded in zip(groups, optimiser.param_groups, strict=True):
+                group.update(loaded)
+            optimiser.param_groups = groups
         torch.set_rng_state(saved["random"])
+        np.random.set_state(json.loads(saved["numpy_random"]))
+        random.setstate(saved["python_random"])
         if saved["device_random"] is not None:
             torch.get_device_module(self._device).set_rng_state(saved["device_random"], self._device)

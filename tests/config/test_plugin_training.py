@@ -239,3 +239,90 @@ def test_a_setting_that_a_loss_reads_is_never_served_another_values_phase(tmp_pa
     given = {"stage2": stage, "tasks": 1, "epochs": 1}
     quick_run(tmp_path, **given)
     assert outcome(quick_run(tmp_path, **given, heat=9)) == outcome(quick_run(tmp_path / "fresh", **given, heat=9))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "Scaled.factor = self.factor",
+        "FACTORS['loss'] = self.factor",
+        "self.network.backbone.stem[0].conv.weight.register_hook(lambda gradient, by=self.factor: by * gradient)",
+    ],
+)
+def test_a_setting_that_acts_through_a_class_a_global_or_a_hook_gets_its_own_phase(tmp_path, plug_in, use):
+    method = plug_in(f"""
+        FACTORS = {{'loss': 1.0}}
+        class Scaled(Objective):
+            factor = 1.0
+            def forward(self, network, batch):
+                return self.factor * FACTORS['loss'] * super().forward(network, batch)
+        class Mine(Approach):
+            factor = Option(1.0, "")
+            def objective(self, task, teacher):
+                {use}
+                return Scaled()
+        """)
+    given = {"approach": method, "epochs": 1, "stop_after_task": 0}
+    changes = ({}, {"factor": 0.1}, {"factor": 0.1, "exemplars": 5})
+    assert [quick_run(tmp_path, **given, **each)["phases"][0]["cached"] for each in changes] == [False, False, True]
+
+
+def test_numpys_and_pythons_draws_follow_the_seed_and_resume(tmp_path, plug_in):
+    method = plug_in("""
+        import random, numpy
+        class Mine(Approach):
+            def supervised_loss(self, output, labels):
+                return numpy.random.beta(1, 1) * random.random() * super().supervised_loss(output, labels)
+        """)
+    whole, _ = trained(quick_plan(tmp_path / "a", approach=method, tasks=1))
+    broken, _ = trained_with_interruptions(quick_plan(tmp_path / "b", approach=method, tasks=1), 5)
+    assert same_state(whole.learner, broken.learner)
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "expected"),
+    [
+        ("defaults = {'epochs': 32}", {}, ([16, 24], 6)),
+        ("defaults = {'epochs': 32}", {"epochs": 32}, ([16, 24], 6)),
+        ("fixed = {'epochs': 32}", {}, ([16, 24], 6)),
+        ("defaults = {'epochs': 32, 'milestones': [9], 'lws_epochs': 7}", {"pretrained": True}, ([9], 7)),
+        ("defaults = {'epochs': 32, 'milestones': [9]}", {"epochs": 16}, ([8, 12], 3)),
+    ],
+)
+def test_a_schedule_follows_a_methods_own_epochs_unless_it_is_declared_too(plug_in, declared, given, expected):
+    values = resolve({"approach": plug_in(f"class Mine(Approach): {declared}"), "stage2": "lws"} | given).values
+    assert (values["milestones"], values["lws_epochs"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("declared", "cause"),
+    [
+        ("lr = Option(0.003, '')", "--lr, which facil-lt has already"),
+        ("alpha = Option(1.0, '')", "mine and after both declare --alpha"),
+        ("defaults = {'task_sizes': [40, 30, 30]}", "base_classes and tasks to match"),
+    ],
+)
+def test_a_declaration_that_another_would_override_is_refused(plug_in, declared, cause):
+    stage = plug_in("class After(Stage): alpha = Option(9.0, '')", "after.py")
+    with pytest.raises(FacilError, match=cause):
+        resolve({"approach": plug_in(f"class Mine(Approach): {declared}"), "stage2": stage})
+
+
+def test_a_stage_can_ask_for_a_pretrained_backbone(plug_in):
+    assert resolve({"stage2": plug_in("class Mine(Stage): defaults = {'pretrained': True}")}).pretrained
+
+
+def test_an_optimiser_that_shares_its_groups_with_an_inner_one_resumes_exactly(tmp_path, plug_in):
+    outer = """
+    class Outer(torch.optim.Optimizer):
+        def __init__(self, weights):
+            super().__init__(weights, {})
+            self.base = torch.optim.AdamW(self.param_groups)
+            self.param_groups = self.base.param_groups
+        def step(self):
+            self.base.step()
+    """
+    given = {"approach": plug_in(outer + WRAPPED.replace("torch.optim.AdamW", "Outer")), "tasks": 1}
+    whole, _ = trained(quick_plan(tmp_path / "a", **given))
+    broken, _ = trained_with_interruptions(quick_plan(tmp_path / "b", **given), 5)
+    assert same_state(whole.learner, broken.learner)
