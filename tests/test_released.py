@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from photos import write_folders, write_split
 
 import facil_lt
+from facil_lt.runner.saved_model import read_model
+from facil_lt.training.fingerprint import Fingerprint
 
 RELEASED = Path(__file__).parent / "fixtures" / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -55,3 +58,11 @@ def test_a_model_predicts_the_same_and_learns(here, name):
 
     learned = facil_lt.learn(folder, write_folders(here / "more", {"gnu": 4, "hen": 3}), device="cpu", **plug_in(name))
     assert facil_lt.Predictor(learned, **plug_in(name)).class_names == [*predictor.class_names, "gnu", "hen"]
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if "+lda" in name])
+def test_a_models_statistics_still_belong_to_its_backbone(name):
+    """Otherwise `learn` would take the backbone to have moved, and fit again from the exemplars alone."""
+    learner = read_model(RELEASED / "runs" / name / "model.safetensors", torch.device("cpu")).learner
+    key = Fingerprint(list(learner.network.backbone.state_dict().values())).key
+    assert bytes(learner.stage.backbone_digest.tolist()).hex() == key

@@ -49,6 +49,7 @@ def unused_settings(
     unused = {}
     if settings.lt in ("conventional", "natural"):
         unused["rho"] = f"--lt {settings.lt} keeps every image. To impose a tail, give --lt ordered or shuffled"
+        unused["subsample_seed"] = unused["rho"]
     if settings.schedule != "steps":
         unused["milestones"] = f"--schedule {settings.schedule} has no milestones"
     if not settings.keeps_exemplars:

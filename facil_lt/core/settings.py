@@ -45,7 +45,9 @@ class Settings:
     subsample_seed = Option(0, "Seed that picks the images of the long tail.", at_least=0, at_most=4294967295)
     order_seed = Option(1993, "Seed of the class order.", at_least=0, at_most=4294967295)
     class_order = Option("", "A file of class names, one a line, in the order in which they are learned.")
-    train_labels = Option("", "The list, CSV or JSON file that labels own data's training images, if several could.")
+    train_labels = Option(
+        "", "The list, CSV or JSON lines file that labels own data's training images, if several could."
+    )
     test_labels = Option("", "The same for its test images.")
     path_column = Option("", "The column that names each image: its header, or its number from 1.")
     label_column = Option("", "The column with each image's class; `folder` takes the name of the image's folder.")

@@ -215,7 +215,7 @@ def make_plan(
                 f"{flag(name)} is for your own images: give --dataset their folder, not {settings.dataset}."
             )
     model = find_model(settings.network) if is_from_library(settings.network) else None
-    if model and settings.dataset_spec.is_own and "image_size" not in given:
+    if model and settings.dataset_spec.is_own and "image_size" not in {**settings.approach_part.cls.defaults, **given}:
         given = {**given, "image_size": usual_size(settings.network, model.size)}
         settings = settings.replace(image_size=given["image_size"])
     dataset = dataset or settings.dataset_spec.load(workspace.data_dir, settings, preprocessing_for(settings))

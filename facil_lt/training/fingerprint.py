@@ -93,8 +93,9 @@ class Fingerprint:
         if isinstance(value, Tensor):
             self.tensors.append(value)
             held = (str(value.dtype), tuple(value.shape), _bytes_of(value)) if self._with_values else id(value)
-            hooks = (value._backward_hooks, value._post_accumulate_grad_hooks)
-            return held, vars(value), [list((each or {}).values()) for each in hooks]
+            attached = (vars(value), value._backward_hooks, value._post_accumulate_grad_hooks)
+            # The key of plain tensors must never change: saved models hold their backbone's.
+            return (held, [list((each or {}).values()) for each in attached]) if any(attached) else held
         if isinstance(value, torch.optim.Optimizer):
             self.torch_optimisers.append(value)
             weights = [group["params"] for group in value.param_groups]

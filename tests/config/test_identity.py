@@ -55,8 +55,7 @@ def test_own_data_sweeps_over_base_classes(tmp_path, cli):
 def test_giving_a_default_changes_nothing(dataset, approach, stage):
     given = {"dataset": dataset, "approach": approach, "stage2": stage}
     usual = resolve(given)
-    # An adaptive shrinkage has no one default, and a given one is used as it is.
-    for name in usual.values.keys() - {"lda_shrinkage"}:
+    for name in usual.values:
         assert identity(resolve(given | {name: usual.values[name]})) == identity(usual), name
 
 
@@ -69,6 +68,8 @@ def test_giving_a_default_changes_nothing(dataset, approach, stage):
         ({"lt": "conventional", "rho": 0.01}, "keeps every image"),
         ({"lt": "ordered", "order_seed": 1}, "commonest classes first"),
         ({"schedule": "cosine", "milestones": [3]}, "no milestones"),
+        ({"lt": "conventional", "subsample_seed": 3}, "keeps every image"),
+        ({"approach": "tailor", "lr_factor": 3}, "no milestones"),
         ({"search_drop": 0.5}, "no --search-tasks"),
         ({"approach": "tailor", "pretrained": True, "tailor_smoothing": 0.2}, "does not train a pretrained"),
         ({"approach": "frozen", "pretrained": True, "lr": 0.5}, "does not train a pretrained"),

@@ -119,7 +119,11 @@ class Tailor(Frozen):
     @classmethod
     def unused_settings(cls, settings: Settings) -> dict[str, str]:
         unused = super().unused_settings(settings)
-        return unused | dict.fromkeys(options_of(Tailor), unused["lr"]) if unused else {}
+        if unused:
+            unused |= dict.fromkeys(options_of(Tailor), unused["lr"])
+        if not any(value for name, value in settings.values.items() if name.endswith("milestones")):
+            unused["lr_factor"] = f"{settings.approach} has no milestones"
+        return unused
 
     @classmethod
     def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:

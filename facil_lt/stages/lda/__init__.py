@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from facil_lt.approaches.base import Approach
-from facil_lt.core.options import Option
+from facil_lt.core.options import Option, options_of
 from facil_lt.core.settings import Settings
 from facil_lt.data.transforms import Mirror, Transform
 from facil_lt.networks.network import Output
@@ -54,8 +54,9 @@ class Lda(Stage):
 
     @classmethod
     def defaults_for(cls, given: Mapping[str, Any], approach: type[Approach]) -> dict[str, Any]:
-        """A shrinkage that the user gave is used as it is."""
-        return {"lda_adaptive": False} if "lda_shrinkage" in given else {}
+        """A shrinkage that the user changed is used as it is."""
+        usual = approach.defaults.get("lda_shrinkage", options_of(cls)["lda_shrinkage"].default)
+        return {} if given.get("lda_shrinkage", usual) == usual else {"lda_adaptive": False}
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
