@@ -74,6 +74,7 @@ def model_file(run: Path) -> Path:
     if (folder / MODEL_NAME).exists():
         return folder / MODEL_NAME
     if _is_finished(folder):
-        remedy = "its `train` command with --force" if (folder / RECORD_NAME).exists() else "its `learn` command"
-        raise FacilError(f"{folder} is finished, but its {MODEL_NAME} has been deleted. Repeat {remedy}.")
+        is_run = (folder / RECORD_NAME).exists()
+        remedy = "Repeat its `train` command with --force" if is_run else "Delete that folder, and learn again"
+        raise FacilError(f"{folder} is finished, but its {MODEL_NAME} has been deleted. {remedy}.")
     raise FacilError(f"{run} has no {MODEL_NAME}. Give the folder of a finished run, as `train` prints it.")
