@@ -8,7 +8,6 @@ import os
 import shutil
 import threading
 import weakref
-import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +21,7 @@ from rich.console import Console
 from rich.progress import track
 
 from facil_lt.core.errors import FacilError
-from facil_lt.core.files import replacing
+from facil_lt.core.files import replacing, write_atomically
 from facil_lt.core.text import printable
 from facil_lt.core.workspace import cache_dir
 from facil_lt.data.cache_folder import trim
@@ -168,11 +167,18 @@ def _content(entry: Entry) -> int:
 
 
 def _read_index(path: Path) -> dict[int, int]:
-    """From files' stamps and contents to their pixels' digests. The archive's own checksum guards it."""
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
+    """From files' stamps and contents to their pixels' digests. Empty if it is missing or damaged."""
+    with suppress(OSError):
         os.utime(path)
-        return dict(np.load(file)["pairs"].tolist())
+        content = path.read_bytes()
+        if content[:32] == hashlib.sha256(pairs := content[32:]).digest():
+            return dict(np.frombuffer(pairs, "<i8").reshape(-1, 2).tolist())
     return {}
+
+
+def _write_index(path: Path, known: dict[int, int]) -> None:
+    pairs = np.array(list(known.items()), "<i8").tobytes()
+    write_atomically(path, hashlib.sha256(pairs).digest() + pairs)
 
 
 def cached_images(
@@ -182,7 +188,7 @@ def cached_images(
 
     `place` names the dataset, whose pixels are kept in its latest version only.
     """
-    index = cache_dir() / "images" / f"{_key(preprocessing, PIL.__version__)}.npz"
+    index = cache_dir() / "images" / f"{_key(preprocessing, PIL.__version__)}.digests"
     index.parent.mkdir(parents=True, exist_ok=True)
     name, stamps = _key(place, preprocessing), [_stamp(entry) for entry in entries]
     with FileLock(index.with_name(f"{name}.lock")):
@@ -195,8 +201,8 @@ def cached_images(
         known |= {stamps[row]: digest for row, (_, digest) in found.items()}
         known |= dict(pair for row, pair in found.items() if _stamp(entries[row]) == stamps[row])
         if found:
-            with replacing(index) as scratch, scratch.open("wb") as file:
-                np.savez(file, pairs=np.array(list((_read_index(index) | known).items()), np.int64))
+            # Read again, since another dataset may have been added meanwhile.
+            _write_index(index, _read_index(index) | known)
             trim(index)
     digests = np.array([known.get(stamp, 0) for stamp in stamps], np.int64)
     return CachedImages(_Photos(name, list(entries), digests, preprocessing), np.arange(len(entries))), failures

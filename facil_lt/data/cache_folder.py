@@ -13,7 +13,7 @@ from facil_lt.core.workspace import cache_dir
 DEFAULT_LIMIT_GB = 30
 _KEY = "[0-9a-f]{16}"
 KINDS = {
-    "Image digests": rf"images/{_KEY}\.npz",
+    "Image digests": rf"images/{_KEY}\.digests",
     "Decoded images": rf"images/{_KEY}([-/]{_KEY}\.rgb|/index\.json)|decoded/{_KEY}/((train|test)\.npy|index\.json)",
     "Features": r"features/[0-9a-f]{24}-[0-9a-f]{24}\.facil-lt",
 }

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
@@ -97,7 +98,7 @@ def decoded_once(sources: Iterable[Path], decode: Callable[[], Dataset]) -> Data
     folder = cache_dir() / "decoded" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        with suppress(OSError, ValueError, EOFError, KeyError):
+        with suppress(OSError, ValueError, EOFError, KeyError, TokenError):
             return _read(folder, *(path.stat().st_ctime_ns for path in sorted(folder.glob("*.*"))))
         _write(folder, dataset := decode())
         trim(folder)

@@ -63,7 +63,7 @@ def test_only_new_contents_are_decoded_again(tmp_path, decoded, folder):
 
 
 @pytest.mark.parametrize("harm", [zero_part, lambda path: path.write_bytes(b"{")])
-@pytest.mark.parametrize("pattern", ["*.rgb", "*.npz"])
+@pytest.mark.parametrize("pattern", ["*.rgb", "*.digests"])
 def test_a_damaged_cache_is_rebuilt_in_place(tmp_path, folder, decoded, pattern, harm):
     digests = kept(root := write_folders(tmp_path / "data")).digests
     harm(next(folder.rglob(pattern)))
@@ -73,12 +73,13 @@ def test_a_damaged_cache_is_rebuilt_in_place(tmp_path, folder, decoded, pattern,
     assert decoded == []
 
 
-def test_a_damaged_copy_of_a_dataset_is_rebuilt(tmp_path, folder):
+@pytest.mark.parametrize("share", [0.02, 0.5])
+def test_a_damaged_copy_of_a_dataset_is_rebuilt(folder, share):
     split = Split(np.full((40, 4, 4, 3), 7, np.uint8), np.zeros(40, np.int64))
     dataset, made = Dataset.of(["a"], split, split), []
     for harm in (False, False, True, False):
         if harm:
-            zero_part(next(folder.rglob("train.npy")))
+            zero_part(next(folder.rglob("train.npy")), share)
         assert (decoded_once([], lambda: made.append(1) or dataset).train.images[:] == 7).all()
     assert len(made) == 2
 
