@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from facil_lt.core.errors import FacilError
+from facil_lt.core.errors import FacilError, explaining_full_gpu
 from facil_lt.core.records import RECORD_NAME, Record, read_record
 from facil_lt.core.settings import CORE_OPTIONS
 from facil_lt.core.workspace import Workspace
@@ -17,6 +17,7 @@ from facil_lt.runner.plan import make_plan
 _FINAL_SCORES = ("accuracy", "balanced_accuracy", "few_shot_accuracy", "forgetting")
 
 
+@explaining_full_gpu()
 def run(*, force: bool = False, **options: Any) -> Record:
     """Do what `facil-lt train` does, and return the record. Keywords are its flags, with underscores."""
     places = {field.name: options.pop(field.name) for field in dataclasses.fields(Workspace) if field.name in options}

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from facil_lt.core.errors import FacilError
+from facil_lt.core.errors import FacilError, explaining_full_gpu
 
 COMMANDS = {
     "train": "Train one run and write its record.",
@@ -40,7 +40,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with explaining_full_gpu():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (FacilError, OSError) as error:

@@ -1,8 +1,6 @@
 """What the commands that open a saved model share."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,17 +26,6 @@ def announced(run: Path) -> Path:
     if run not in (file := model_file(run), file.parent):
         click.echo(f"Using {printable(file.parent)}", err=True)
     return file
-
-
-@contextmanager
-def loading() -> Iterator[None]:
-    """A backbone's library makes many lasting objects. Scanning them for garbage, also at exit, takes a second."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 class Notes(LineObserver):

@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from facil_lt.cli.flags import label_options
-from facil_lt.cli.model_flags import EXISTING, announced, device_option, loading, plug_in_options
+from facil_lt.cli.model_flags import EXISTING, announced, device_option, plug_in_options
 from facil_lt.core.errors import FacilError
+from facil_lt.core.garbage import collector_paused
 from facil_lt.core.text import printable, spreadsheet_text
 from facil_lt.data.choices import LabelChoices
 from facil_lt.data.layouts import LABEL_SUFFIXES, read_listing
@@ -101,7 +102,7 @@ def command(
     RUN is a model's folder, or a results folder. IMAGES are files, folders, or a list or CSV of paths and labels (its
     test or else val rows, if it marks any). Where labels or folders name the model's classes, the accuracy is printed.
     """
-    with loading():
+    with collector_paused():
         predictor = Predictor(announced(run), device, bit_depth=choices.bit_depth, **plug_ins)
     labelled, others = _labelled_files(images, choices, set(predictor.class_names))
     files, labels = zip(*labelled, strict=True)

@@ -5,7 +5,6 @@ import click
 from facil_lt.cli.display import plain_console, show_plan, show_summary
 from facil_lt.cli.flags import SettingsCommand, workspace_options
 from facil_lt.cli.progress import RunProgress
-from facil_lt.core.devices import explaining_full_gpu
 from facil_lt.core.records import to_json
 from facil_lt.core.workspace import Workspace
 from facil_lt.runner.experiment import run_plan
@@ -31,7 +30,7 @@ def command(given: dict[str, Any], workspace: Workspace, dry_run: bool, as_json:
             plan.settings.approach_part.cls(plan.settings)
         result = plan.describe()
     else:
-        with explaining_full_gpu(), RunProgress(plan) as progress:
+        with RunProgress(plan) as progress:
             result = run_plan(plan, progress, force)
         show_summary(console, result, plan.folder)
     if as_json:

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from facil_lt.core.errors import FacilError
+from facil_lt.core.errors import FacilError, explaining_full_gpu, is_out_of_memory
 
 CUDA_12_BUILD, CUDA_13_BUILD = "CUDA 12.6 (cu126)", "CUDA 13.0 (cu130)"
 OLDEST_FOR_CUDA_13 = (7, 5)
@@ -23,10 +23,6 @@ OLDEST_FOR_CUDA_13 = (7, 5)
 
 class GpuUnusable(FacilError):
     """No run could start on this GPU now."""
-
-
-class GpuFull(FacilError):
-    """This run did not fit into the memory that the GPU has free."""
 
 
 def find_device(name: str) -> torch.device:
@@ -88,7 +84,7 @@ def _starting(device: torch.device) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise
         cause, advice = str(error).partition("\n")[0].rstrip("."), "Give"
         if "no kernel image" in cause:
@@ -98,25 +94,6 @@ def _starting(device: torch.device) -> Iterator[None]:
         elif "busy or unavailable" in cause:
             advice = "It may be in exclusive mode, with another process on it. Wait for that one, or give"
         raise GpuUnusable(f"{device} cannot be used: {cause}. {advice} another --device, such as cpu.") from error
-
-
-def _is_out_of_memory(error: RuntimeError) -> bool:
-    """Only PyTorch's own allocator has a class for it. CUDA, cuBLAS, cuDNN and MPS each say it in words."""
-    words = r"(CUDA error:|MPS backend) out of memory|_STATUS_(ALLOC|\w+_DEVICE_ALLOCATION)_FAILED"
-    return isinstance(error, torch.OutOfMemoryError) or bool(re.search(words, str(error)))
-
-
-@contextmanager
-def explaining_full_gpu() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if not _is_out_of_memory(error):
-            raise
-        raise GpuFull(
-            "The GPU ran out of memory. If other programs use it, the same command continues once they have ended. "
-            "Otherwise lower --batch-size or --image-size, or give a smaller --network."
-        ) from error
 
 
 def native_precision(device: torch.device) -> str:

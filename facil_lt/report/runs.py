@@ -1,9 +1,6 @@
 """Reads folders of records as runs, which tables and figures then arrange."""
 
 import functools
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +9,7 @@ from facil_lt.config.identity import REPEATS, Identity, departures, identity, ne
 from facil_lt.config.parts import REGISTRIES
 from facil_lt.config.setup import Setup, restore
 from facil_lt.core.errors import FacilError
+from facil_lt.core.garbage import collector_paused
 from facil_lt.core.records import Record, find_records, read_record
 from facil_lt.core.text import printable
 from facil_lt.papers import REFERENCE_RUNS
@@ -83,17 +81,6 @@ def _preset_and_changes(setup: Setup) -> tuple[str, dict[str, Any]]:
     return preset, {name: tuple(value) if isinstance(value, list) else value for name, value in changes.items()}
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Records are millions of small lists with no cycles, and searching them for garbage doubles the reading time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 class Library:
     """The runs under a results folder, and the reference runs. Each is read when first asked for."""
 
@@ -119,7 +106,7 @@ class Library:
 
     def _read(self, root: Path, source: str) -> list[Run]:
         runs = []
-        with _collector_paused():
+        with collector_paused():
             for path in find_records(root, source == REFERENCE):
                 # Relative, so that the page is the same wherever the folder lies.
                 name = printable(path.relative_to(root).as_posix())

@@ -186,7 +186,7 @@ class Experiment:
             return
         self.history, self.phases, self.evaluator.projection = state["history"], state["phases"], state["projection"]
         self.learner.restore(self.plan.scenario.classes_per_task[: len(self.history)], state["learner"])
-        self.evaluator.confusions = state["confusions"]
+        self.evaluator.confusions = state.get("confusions", [])
         self.kept = Images(self.store, *state["kept"].numpy())
         self._started -= state["seconds"]
         self.resumed_from = len(self.history)

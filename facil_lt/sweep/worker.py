@@ -11,8 +11,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
-from facil_lt.core.devices import GpuFull, GpuUnusable, explaining_full_gpu
-from facil_lt.core.errors import FacilError, Stopped
+from facil_lt.core.devices import GpuUnusable
+from facil_lt.core.errors import FacilError, GpuFull, Stopped, explaining_full_gpu
 from facil_lt.core.workspace import Workspace
 from facil_lt.sweep.runs import Run
 from facil_lt.sweep.slots import Slots
