@@ -195,3 +195,30 @@ def test_left_out_cosines_equal_leaving_each_image_out():
             torch.cosine_similarity(features[row, None], class_means(features[rest], labels[rest], 3)).max()
         )
     torch.testing.assert_close(left_out_cosines(features, labels), torch.stack(expected))
+
+
+@pytest.mark.parametrize("flags", [[], ["--label-column", "label"]])
+def test_a_folders_label_file_is_used_and_all_its_images_are_predicted(cli, run, tmp_path, flags):
+    rows = []
+    # The folders' names are classes too, but the wrong ones.
+    for number, file in enumerate(sorted(run[2].glob("*/*.png"))):
+        (place := tmp_path / "set" / ("owl", "dodo")[number % 2]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, place / f"photo{number}.png")
+        rows.append(f"{place.name}/photo{number}.png,{file.parent.name}\n")
+    shutil.copy(file, place / "unlisted.png")
+    (labels := tmp_path / "set/labels.csv").write_text("path,label\n" + "".join(rows), encoding="utf-8")
+    result = cli("predict", run[0], "set", *flags)
+    assert f"Accuracy {run[1]['accuracy'][-1]:.2f}%" in result.stderr and "(images: 18)" in result.stderr
+    assert len(result.stdout.splitlines()) == 19 and "another split: 1 image." in result.stderr
+
+    labels.write_text("path,label\n" + "".join(f"{row.split(',')[0]},kind{at % 3}\n" for at, row in enumerate(rows)))
+    assert "None is a class of the model: kind0 (6)" in cli("predict", run[0], "set", *flags).stderr
+    labels.rename(labels.with_suffix(".xlsx"))
+    assert "labels.xlsx looks like a label file" in cli("predict", run[0], "set", *flags).stderr
+
+
+def test_earlier_predictions_in_a_folder_are_not_its_labels(cli, run, tmp_path):
+    shutil.copytree(run[2], tmp_path / "inbox")
+    for style in ("csv", "json"):
+        (tmp_path / f"inbox/out.{style}").write_text(cli("predict", run[0], "inbox", "--format", style).stdout, "utf-8")
+    assert f"Accuracy {run[1]['accuracy'][-1]:.2f}%" in cli("predict", run[0], "inbox").stderr
