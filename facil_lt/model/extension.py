@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
 import os
 import re
@@ -26,6 +27,8 @@ from facil_lt.data.cache import digests_of
 from facil_lt.data.choices import NO_CHOICES, LabelChoices
 from facil_lt.data.dataset import Dataset, Pixels
 from facil_lt.data.layouts import read_listing
+from facil_lt.data.layouts.merging import FROM_FOLDERS
+from facil_lt.data.listing import class_name
 from facil_lt.model.lineage import SUMMARY_NAME, model_file, read_summary, results_of
 from facil_lt.model.predictor import PathLike
 from facil_lt.runner.evaluator import predicted
@@ -33,7 +36,7 @@ from facil_lt.runner.experiment import discard_phases, own_cache
 from facil_lt.runner.finishing import save_model
 from facil_lt.runner.metrics import percent
 from facil_lt.runner.plan import check_steps
-from facil_lt.runner.saved_model import MODEL_NAME, SavedModel, read_exemplars, read_model
+from facil_lt.runner.saved_model import MODEL_NAME, SavedModel, read_exemplars, read_model, stated_checksum
 from facil_lt.training.images import Images
 from facil_lt.training.loop import Trainer, holding
 from facil_lt.training.observer import Observer
@@ -77,12 +80,25 @@ class _Lesson:
         return self.label_of[self.dataset.train.labels[self.rows]]
 
 
+def _check_not_subfolders(dataset: Dataset, path: Path, known: set[str]) -> None:
+    """Alone in a folder, cat/april/ reads as the class april, although the model knows cats."""
+    for entry in dataset.train.entries if dataset.labels_from == FROM_FOLDERS else ():
+        names = map(class_name, Path(os.path.relpath(entry.path, path.parent)).parts[:-1])
+        above = itertools.takewhile(entry.label.__ne__, names)
+        if entry.label not in known and (name := next(filter(known.__contains__, above), None)):
+            raise FacilError(
+                f"The model knows '{name}', and the folder '{entry.label}' inside it would become a new class. "
+                f"Move its images up into '{name}', or move it out of '{name}' if it is a class."
+            )
+
+
 def _lesson(model: SavedModel, path: Path, choices: LabelChoices, skip_problems: bool) -> _Lesson:
     if not path.exists():
         raise FacilError(f"{path}: no such folder or file.")
     settings = model.learner.settings.replace(skip_problems=skip_problems)
     dataset = assemble(read_listing(path, choices), path, settings, model.reading(choices.bit_depth), False)
     known, spellings = set(model.class_names), {name.casefold(): name for name in model.class_names}
+    _check_not_subfolders(dataset, path, known)
     new_classes = [name for name in dataset.class_names if name not in known]
     if alike := next((name for name in new_classes if name.casefold() in spellings), None):
         raise FacilError(
@@ -220,6 +236,7 @@ def learn(
             summary = {
                 "name": folder.name,
                 "extends": source.resolve().parent.name,
+                "extends_checksum": stated_checksum(source),
                 **_summary(model, lesson, observer),
             }
             write_atomically(

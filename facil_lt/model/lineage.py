@@ -1,6 +1,7 @@
 """Which model a path means. A run's model and those that `learn` made from it form a line."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 
 from facil_lt.core.errors import FacilError
 from facil_lt.core.records import RECORD_NAME
-from facil_lt.runner.saved_model import MODEL_NAME
+from facil_lt.runner.saved_model import MODEL_NAME, stated_checksum
 
 SUMMARY_NAME = "learned.json"
 
@@ -20,6 +21,7 @@ class _Summary(msgspec.Struct):
     images_per_new_class: list[int]
     new_test_accuracy: float | None
     finished: str = ""
+    extends_checksum: str = ""
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -46,13 +48,24 @@ def _is_finished(folder: Path) -> bool:
     return any((folder / name).exists() for name in (RECORD_NAME, SUMMARY_NAME))
 
 
+def _extends(summary: dict[str, Any], folders: list[Path]) -> str:
+    """The earlier model's name, marked if `train --force` has put another model there, which starts a new line."""
+    name = summary["extends"]
+    for folder in (folder for folder in folders if folder.name == name):
+        with suppress(FacilError):
+            if stated_checksum(folder / MODEL_NAME) != (checksum := summary.get("extends_checksum", "")):
+                return f"{name}/{checksum}"
+    return name
+
+
 def _newest_of_each_line(folders: list[Path]) -> list[Path]:
     """Lines without any model are left out, unless all are so."""
     summaries = {folder.name: read_summary(folder) for folder in folders if (folder / SUMMARY_NAME).exists()}
+    parents = {name: _extends(summary, folders) for name, summary in summaries.items()}
     lines: dict[str, list[tuple[str, int, Path]]] = {}
     for folder in folders:
         line = [folder.name]
-        while line[-1] in summaries and (earlier := summaries[line[-1]]["extends"]) not in line:
+        while line[-1] in summaries and (earlier := parents[line[-1]]) not in line:
             line.append(earlier)
         lines.setdefault(line[-1], []).append((summaries.get(folder.name, {}).get("finished", ""), len(line), folder))
     usable = [line for line in lines.values() if any((folder / MODEL_NAME).exists() for *_, folder in line)]

@@ -119,6 +119,12 @@ def _reading(path: Path) -> Iterator[None]:
         raise FacilError(f"{path} is damaged, or was not written by this version of facil-lt ({cause}).") from error
 
 
+def stated_checksum(path: Path) -> str:
+    """What tells one model from another, without reading its weights. Empty for format 1."""
+    with _reading(path), safetensors.safe_open(path, "pt") as file:
+        return file.metadata().get("checksum", "")
+
+
 def _part_of(values: dict[str, str], kind: Registry[Any], plug_in: str | None) -> Part[Any]:
     """A name in a model file is looked up among the built-in methods only: it must never lead to code."""
     name, digest = values[kind.setting], values.get(f"{kind.setting}_source")

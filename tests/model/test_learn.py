@@ -160,3 +160,20 @@ def test_a_frozen_model_keeps_a_devices_rules(cli, tmp_path, pretrained):
         learn(tmp_path / "mine", more, device="mps")
         there = cli("evaluate", "mine", more, "--device", "mps").stdout
     assert there.splitlines()[0] == cli("predict", "mine", more / "test", "--device", "cpu").stderr.splitlines()[1]
+
+
+def test_a_run_that_is_trained_again_starts_a_new_line(cli, run, noisy, tmp_path):
+    first = shutil.copytree(run[0], tmp_path / "mine/runs/first")
+    learned = learn(first, write_folders(tmp_path / "new", {"emu": 3}))
+    assert Predictor(tmp_path / "mine").folder == learned
+    shutil.copytree(train(noisy, tmp_path / "other")[0], first, dirs_exist_ok=True)
+    assert cli("predict", "mine", "new").stderr.split()[-2:] == ["mine/runs/first", f"mine/learned/{learned.name}"]
+
+
+def test_subfolders_of_a_known_class_do_not_become_classes(run, tmp_path):
+    write_folders(tmp_path / "new/owl", {"april": 2, "may": 2})
+    for given in ("new", "new/owl"):
+        with pytest.raises(FacilError, match="knows 'owl', and the folder 'april' inside it"):
+            learn(run[0], tmp_path / given, tmp_path)
+    write_folders(tmp_path / "new/emu", {"dodo": 2}, first=50)
+    assert Predictor(learn(run[0], tmp_path / "new", tmp_path)).class_names[6:] == ["emu"]
