@@ -47,7 +47,7 @@ class ProjectionFields(TypedDict):
 
 
 class RecordFields(TypedDict):
-    settings: dict[str, bool | Whole | Finite | str | list[Finite]]
+    settings: dict[str, bool | Whole | Finite | str | list[Finite | str]]
     method: NotRequired[dict[str, str]]
     data_digest: str
     copies_left_out: NotRequired[Whole]

@@ -1,5 +1,6 @@
 """What the user's cache folder holds, and its size limit. Downloaded datasets lie there too, and are left alone."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -27,9 +28,19 @@ class CachedFile(NamedTuple):
     path: Path
 
 
+def _has_our_index(folder: Path) -> bool:
+    """Names such as index.json could be anyone's."""
+    with suppress(OSError, ValueError, TypeError, LookupError):
+        index = json.loads((folder / "index.json").read_bytes())
+        return {"class_names", "digest", "train"} <= set(index) or bool(re.fullmatch(rf"{_KEY}\.rgb", index["file"]))
+    return False
+
+
 def cached_files() -> Iterator[CachedFile]:
     root = cache_dir()
-    for path in (path for folder in ("images", "decoded", "features") for path in (root / folder).rglob("*")):
+    entries = [entry for folder in ("images", "decoded", "features") for entry in (root / folder).glob("*")]
+    inside = [path for entry in entries if entry.is_dir() and _has_our_index(entry) for path in entry.iterdir()]
+    for path in entries + inside:
         for kind, pattern in KINDS.items():
             if re.fullmatch(pattern, path.relative_to(root).as_posix()):
                 with suppress(FileNotFoundError):

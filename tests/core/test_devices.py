@@ -9,7 +9,8 @@ import torch
 from second_device import second_device
 from sweep_support import QUICK_FLAGS
 
-from facil_lt.core.devices import GpuFull, GpuUnusable, choose_device, explaining_full_gpu, find_device, tune_process
+from facil_lt.core.devices import GpuUnusable, choose_device, find_device, tune_process
+from facil_lt.core.errors import GpuFull, explaining_full_gpu
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nFor debugging consider..."
 

@@ -100,6 +100,7 @@ def test_a_disk_too_small_is_refused(tmp_path, monkeypatch):
 
 def test_the_limit_and_clearing_delete_only_our_files(cli, tmp_path, folder, monkeypatch):
     theirs = [folder / name for name in ("images/mine.rgb", "features/mine.facil-lt", "cifar100/train.parquet")]
+    theirs += [folder / name for name in (f"images/{'1' * 16}/index.json", f"decoded/{'1' * 16}/train.npy")]
     for path in theirs:
         path.parent.mkdir(parents=True)
         path.write_bytes(bytes(20_000))
