@@ -18,7 +18,7 @@ from facil_lt.training.objective import Objective, cross_entropy
 from facil_lt.training.optimisers import RULES, Cosine, Group, Optimiser, Scaled, Schedule, Sgd, Steps
 from facil_lt.training.phase import Phase
 from facil_lt.training.samplers import Sampler, shuffled
-from facil_lt.training.task import Task
+from facil_lt.training.task import Task, TaskSize
 
 
 def unused_lr_factor(settings: Settings) -> dict[str, str]:
@@ -65,9 +65,12 @@ class Approach(Method):
         return {}
 
     @classmethod
-    def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:
-        """For plans and estimates: 0 if the task trains nothing. `images` includes the exemplars."""
+    def first_stage_epochs(cls, settings: Settings, size: TaskSize) -> int:
+        """For plans and estimates: 0 if the task trains nothing."""
         return settings.epochs
+
+    def size_of(self, task: Task) -> TaskSize:
+        return TaskSize(task.index, len(task.new), len(task.images), self.classes_per_task[-1], self.classes)
 
     @classmethod
     def restores_accidents(cls, settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from facil_lt.networks.network import Network, build_backbone
 from facil_lt.training.features import class_means, extract_features
 from facil_lt.training.images import Images
 from facil_lt.training.phase import Phase
-from facil_lt.training.task import Task
+from facil_lt.training.task import Task, TaskSize
 
 
 class Frozen(Approach):
@@ -32,8 +32,8 @@ class Frozen(Approach):
         return {"network": DEFAULT_PRETRAINED} if usual else {}
 
     @classmethod
-    def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:
-        return 0 if task or settings.pretrained else settings.epochs
+    def first_stage_epochs(cls, settings: Settings, size: TaskSize) -> int:
+        return 0 if size.index or settings.pretrained else settings.epochs
 
     @classmethod
     def unused_settings(cls, settings: Settings) -> dict[str, str]:

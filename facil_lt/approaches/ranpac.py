@@ -14,6 +14,7 @@ from facil_lt.core.settings import Settings
 from facil_lt.networks.heads import Head
 from facil_lt.networks.network import Network
 from facil_lt.training.moments import gram, ridge_solution
+from facil_lt.training.task import TaskSize
 
 STRENGTHS = [10.0**power for power in range(-8, 9)]
 FITTED_SHARE = 0.8
@@ -74,9 +75,9 @@ class Ranpac(RidgeReadOut):
             raise FacilError("--ranpac-adapter needs a --pretrained ViT.")
 
     @classmethod
-    def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:
-        adapts = settings.values["ranpac_adapter"] and not task
-        return settings.epochs if adapts else super().first_stage_epochs(settings, task, new_images, images)
+    def first_stage_epochs(cls, settings: Settings, size: TaskSize) -> int:
+        adapts = settings.values["ranpac_adapter"] and not size.index
+        return settings.epochs if adapts else super().first_stage_epochs(settings, size)
 
     strength: Tensor
 

@@ -47,7 +47,10 @@ class Block(nn.Module):
         self.final_relu = True
 
     def forward(self, maps: Tensor) -> Tensor:
-        total = self.second(self.first(maps).relu_()).add_(self.shortcut(maps))
+        return self.finish(self.first(maps).relu_(), maps)
+
+    def finish(self, hidden: Tensor, maps: Tensor) -> Tensor:
+        total = self.second(hidden).add_(self.shortcut(maps))
         return total.relu_() if self.final_relu else total
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
 import sys
@@ -32,6 +33,7 @@ from facil_lt.data.scenario import Scenario, build_scenario, split_classes
 from facil_lt.networks.catalog import is_from_library, usual_size
 from facil_lt.networks.libraries import find_model
 from facil_lt.papers.published import paper_cells
+from facil_lt.training.task import TaskSize
 
 _SCORING_AND_TRAINING = ("experiment", "learner", "exemplars", "search", "evaluator", "metrics")
 
@@ -111,9 +113,10 @@ class Plan:
 
     @functools.cached_property
     def epochs_per_task(self) -> list[int]:
-        sizes, skipped = zip(self.scenario.images_per_task, self.training_images(), strict=True), self.skipped_tasks
+        classes, skipped = self.scenario.classes_per_task, self.skipped_tasks
+        counts = self.scenario.images_per_task, self.training_images(), classes, itertools.accumulate(classes)
         epochs = functools.partial(self.settings.approach_part.cls.first_stage_epochs, self.settings)
-        return [0 if task in skipped else epochs(task, *size) for task, size in enumerate(sizes)]
+        return [0 if size.index in skipped else epochs(size) for size in map(TaskSize, itertools.count(), *counts)]
 
     def training_images(self) -> list[int]:
         """Images in an epoch of each task, exemplars included."""

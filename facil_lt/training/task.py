@@ -28,3 +28,15 @@ class Task:
 
     def random(self, purpose: str) -> np.random.Generator:
         return stream(self.seed, self.index, purpose)
+
+
+@dataclass(frozen=True)
+class TaskSize:
+    """What a plan knows of a task. Left out, the values are those of any base task."""
+
+    index: int = 0
+    new_images: int = 1
+    images: int = 1
+    """With the exemplars."""
+    new_classes: int = 1
+    classes: int = 1

@@ -19,8 +19,9 @@ from support import (
     trained_with_interruptions,
 )
 
-from facil_lt.approaches.tailor import AdjustedCrossEntropy, TurnedCrossEntropy
+from facil_lt.approaches.tailor import Tailor
 from facil_lt.approaches.tailor.feeds import BlendedFeed, GrowingFeed, TurnedFeed
+from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, Distillation, TurnedCrossEntropy
 from facil_lt.approaches.tailor.muon import Muon, Triangle, orthogonalised
 from facil_lt.config.identity import matching_preset
 from facil_lt.config.setup import resolve, restore
@@ -146,10 +147,10 @@ def test_a_blended_label_holds_each_class_as_much_as_the_image_does(share):
 
 def test_turns_share_their_classs_count_and_have_their_own_weights():
     torch.manual_seed(0)
-    counts, logits, features = torch.tensor([7.0, 2.0]), torch.randn(5, 2), torch.randn(5, 6)
+    counts, logits, features = torch.tensor([7.0, 2.0]), torch.randn(5, 2), torch.randn(5, 4)
     loss, labels = TurnedCrossEntropy(AdjustedCrossEntropy(counts.log(), 0.0), 4), torch.tensor([0, 1, 2, 5, 7])
     torch.nn.init.normal_(loss.weight)
-    odds = torch.cat([logits, features[:, 2:] @ loss.weight.T], 1).exp() * torch.tensor([7, 2] * 4)
+    odds = torch.cat([logits, features @ loss.weight.T], 1).exp() * torch.tensor([7, 2] * 4)
     expected = -(odds / odds.sum(1, keepdim=True))[range(5), labels].log().mean()
     torch.testing.assert_close(loss(Output(logits, logits, features, []), labels), expected)
 
@@ -172,7 +173,7 @@ def test_the_turns_head_is_trained(tmp_path, monkeypatch):
 
 @torch.no_grad()
 def test_the_network_is_the_plain_resnet32_with_more_features():
-    learner = Learner(resolve({"approach": "tailor", "precision": "fp32"}), CPU)
+    learner = Learner(resolve({"approach": "tailor", "precision": "fp32", "tailor_textures": False}), CPU)
     learner.grow(3)
     network, images = learner.network.eval(), torch.rand(2, 3, 32, 32)
     plain = small_image_resnet(5, "standard").eval()
@@ -186,10 +187,28 @@ def test_the_network_is_the_plain_resnet32_with_more_features():
 
 
 def test_a_step_trains_for_as_long_as_its_share_of_new_images_warrants(tmp_path):
-    plan = quick_plan(tmp_path, approach="tailor", tasks=3, rho=0.01, tailor_step_epochs=4)
+    plan = quick_plan(tmp_path, approach="tailor", tasks=3, rho=0.01, tailor_step_epochs=4, tailor_step_scaled=False)
     assert plan.scenario.images_per_task[1:] == [135, 10, 68] and plan.training_images()[1:] == [177, 92, 160]
     assert plan.epochs_per_task == [2, 3, 0, 2]
     assert [(phase["task"], phase["epochs"]) for phase in trained(plan)[1]["phases"]] == [(0, 2), (1, 3), (3, 2)]
+
+
+def test_a_step_with_few_new_classes_is_shorter_and_slower_and_distils_more(tmp_path, monkeypatch):
+    phases, main_phase = [], Tailor.main_phase
+    monkeypatch.setattr(Tailor, "main_phase", lambda *given: phases.append(main_phase(*given)) or phases[-1])
+    plan = quick_plan(tmp_path, approach="tailor", task_sizes=[3, 5, 2], rho=1, exemplars=0, tailor_step_epochs=5)
+    trained(plan)
+    assert [phase.epochs for phase in phases] == plan.epochs_per_task == [2, 5, 2]
+    assert [phase.optimisers[0].schedule.rate for phase in phases] == pytest.approx([0.03, 0.03, 0.012])
+    assert [phase.objective.distillation for phase in phases] == [None, Distillation(1, 0.5), Distillation(2.5, 1.25)]
+
+
+def test_training_is_the_same_whichever_features_are_read(tmp_path):
+    textured, last_block = (
+        trained(quick_plan(tmp_path / name, approach="tailor", stop_after_task=0, **given))[0].learner.network
+        for name, given in (("a", {}), ("b", {"tailor_layers": False}))
+    )
+    assert same_state(textured.backbone.resnet, last_block.backbone) and same_state(textured.head, last_block.head)
 
 
 def test_a_step_resumes_where_it_stopped(tmp_path):
@@ -226,13 +245,13 @@ def test_untrained_steps_leave_the_backbone_and_count_every_image_and_its_mirror
     [
         ({}, "full"),
         ({"preset": "SHORT", "lt": "ordered", "tasks": 10, "seed": 2}, "short"),
-        ({"epochs": 24, "augment": "jitter", "tailor_step_epochs": 0}, "short"),
+        ({"epochs": 256, "tailor_kernel_lr": 0.02, "tailor_blended": 0.5}, "long"),
         ({"preset": "short", "epochs": 24}, "short"),
         ({"preset": "short", "epochs": 25}, None),
         ({"preset": "long"}, "long"),
-        ({"tailor_turned": 0.375}, None),
+        ({"tailor_turned": 0}, None),
         ({"weight_decay": 0}, None),
-        ({"lda_debias": 0}, None),
+        ({"lda_debias": 0.4}, None),
         ({"stage2": "none"}, None),
         ({"pretrained": True}, None),
         ({"approach": "lucir"}, None),
@@ -281,12 +300,20 @@ def test_the_report_takes_tailor_with_any_second_stage(cli, tmp_path, stage):
     assert "(short" in table.read_text()
 
 
-@pytest.mark.parametrize("given", [{"preset": "long"}, {"tailor_turned": 0.3}, {"tailor_blended": 0.3}])
+@pytest.mark.parametrize("given", [{"tailor_turned": 0.3}, {"tailor_blended": 0.3}])
 def test_gvaligns_mixup_is_refused_on_turned_or_blended_images(given):
     given = given | {"approach": "tailor", "stage2": "gvalign"}
     with pytest.raises(FacilError, match="give --no-gvalign-mixup"):
         resolve(given)
     assert resolve(given | {"gvalign_mixup": False}).stage2 == "gvalign"
+
+
+def test_with_gvaligns_mixup_the_presets_neither_turn_nor_blend():
+    mixed, unmixed = (
+        resolve({"approach": "tailor", "preset": "long", "stage2": "gvalign", "gvalign_mixup": mixes}).values
+        for mixes in (True, False)
+    )
+    assert [(v["tailor_turned"], v["tailor_blended"]) for v in (mixed, unmixed)] == [(0, 0), (0.375, 0.5)]
 
 
 def test_tuning_scores_the_hold_out_and_left_out_images_and_no_test_image(tmp_path, monkeypatch):

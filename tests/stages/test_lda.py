@@ -6,7 +6,9 @@ import torch
 from sklearn.covariance import shrunk_covariance
 from support import quick_plan, same_state, trained, trained_with_interruptions
 
-from facil_lt.stages.lda.discriminant import cosines, fit_discriminant
+from facil_lt.config.setup import resolve
+from facil_lt.core.errors import FacilError
+from facil_lt.stages.lda.discriminant import cosines, denoised, fit_discriminant
 from facil_lt.training.calibration import fit_scale
 from facil_lt.training.images import Images
 from facil_lt.training.moments import Moments
@@ -29,8 +31,9 @@ def test_scores_equal_the_plain_formula(seed):
 
 
 @pytest.mark.parametrize("features", [torch.eye(3), torch.zeros(3, 3), torch.tensor([[1.0, 0], [2, 0], [4, 0]])])
-def test_one_image_a_class_and_dead_units_stay_finite(features):
-    scores = cosines(features.double(), *fit_discriminant(Moments.of(features, torch.arange(3), 3), 0.2))
+@pytest.mark.parametrize("denoise", [0, 0.4])
+def test_one_image_a_class_and_dead_units_stay_finite(features, denoise):
+    scores = cosines(features.double(), *fit_discriminant(Moments.of(features, torch.arange(3), 3), 0.2, 0, denoise))
     assert scores.isfinite().all() and np.isfinite(fit_scale(scores, torch.arange(3)))
 
 
@@ -100,6 +103,47 @@ def test_debiasing_evens_out_the_own_class_cosine_of_rare_and_common_classes():
         return own[labels[test] >= 10].mean() / own[labels[test] < 10].mean()
 
     assert rare_over_common(0) < 0.85 and rare_over_common(1) == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize(("classes", "width"), [(5, 12), (12, 5)])
+def test_denoising_is_the_posterior_mean_under_the_other_classes_prior(classes, width):
+    torch.manual_seed(0)
+    means, noise, identity = torch.randn(classes, width).double(), torch.rand(classes).double(), torch.eye(width)
+    for own, ours in enumerate(denoised(means, noise, 0.4)):
+        others = means[torch.arange(classes) != own]
+        prior = 0.4 * others.T @ others / classes + 0.6 * means.square().mean() * identity.double()
+        torch.testing.assert_close(ours, prior @ torch.linalg.solve(prior + noise[own] * identity.double(), means[own]))
+
+
+def test_denoising_finds_more_of_the_rare_classes_when_classes_differ_in_few_directions():
+    torch.manual_seed(0)
+    labels, centres = torch.arange(40).repeat_interleave(150), torch.randn(40, 8) @ torch.randn(8, 200) / 8
+    features, rank = (centres[labels] + torch.randn(6000, 200)).double(), torch.arange(6000) % 150
+    train, test = rank < torch.where(labels < 30, 100, 3), (rank >= 100) & (labels >= 30)
+    moments = Moments.of(features[train], labels[train], 40)
+    plain, filtered = (
+        (cosines(features[test], *fit_discriminant(moments, 0.2, 0, share)).argmax(1) == labels[test]).double().mean()
+        for share in (0, 0.4)
+    )
+    assert plain < 0.4 and filtered > 0.75
+
+
+def test_a_tiny_shrinkage_survives_a_scatter_that_was_stored_as_float32():
+    features, labels = clusters([4, 4], 50)
+    exact = Moments.of(features, labels, 2)
+    stored = Moments.around(exact.counts, exact.means, exact.scatter.float().double())
+    assert torch.equal(cosines(features, *fit_discriminant(stored, 1e-12)).argmax(1), labels)
+
+
+def test_asking_for_one_correction_turns_the_other_off_and_both_are_refused():
+    def corrections(**given):
+        values = resolve({"approach": "tailor"} | given).values
+        return values["lda_debias"], values["lda_denoise"]
+
+    assert corrections() == (0, 0.4) and corrections(lda_debias=0.4) == (0.4, 0)
+    assert corrections(pretrained=True, lda_denoise=0.2) == (0, 0.2)
+    with pytest.raises(FacilError, match="give one of them"):
+        corrections(lda_debias=0.1, lda_denoise=0.1)
 
 
 @pytest.mark.parametrize("wider", [0, 2])

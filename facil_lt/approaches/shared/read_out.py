@@ -16,7 +16,7 @@ from facil_lt.training.features import class_means, extract_features
 from facil_lt.training.images import Images
 from facil_lt.training.objective import Objective
 from facil_lt.training.phase import Phase
-from facil_lt.training.task import Task
+from facil_lt.training.task import Task, TaskSize
 
 SHARPNESS = 10.0
 """A factor that makes scores between 0 and 1 fit for a second stage's softmax."""
@@ -33,7 +33,7 @@ class ReadOut(Frozen):
 
     @classmethod
     def unused_settings(cls, settings: Settings) -> dict[str, str]:
-        trains = cls.first_stage_epochs(settings, 0, 1, 1)
+        trains = cls.first_stage_epochs(settings, TaskSize())
         return ({} if trains else super().unused_settings(settings)) | unused_memory(settings)
 
     def head(self, width: int) -> Head:
@@ -58,7 +58,7 @@ class ReadOut(Frozen):
         return Phase("stage 1", network, self.feed(task.new), Objective(), optimisers, self.settings.epochs)
 
     def phases(self, task: Task, teacher: Network | None) -> Iterator[Phase]:
-        if self.first_stage_epochs(self.settings, task.index, len(task.new), len(task.images)):
+        if self.first_stage_epochs(self.settings, self.size_of(task)):
             yield self.main_phase(task, teacher)
         features = extract_features(self.network, task.new, self.test_transform).cpu()
         order = task.random("read-out").permutation(len(features))
@@ -66,7 +66,7 @@ class ReadOut(Frozen):
 
     @property
     def keeps_backbone(self) -> bool:
-        return not (self.settings.pretrained and self.first_stage_epochs(self.settings, 0, 1, 1))
+        return not (self.settings.pretrained and self.first_stage_epochs(self.settings, TaskSize()))
 
     @torch.no_grad()
     def refit(self, images: Images) -> None:

@@ -1,64 +1,67 @@
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from facil_lt.approaches.base import unused_lr_factor
 from facil_lt.approaches.frozen import Frozen
-from facil_lt.approaches.shared.losses import cosine_distance, soft_cross_entropy
 from facil_lt.approaches.tailor.feeds import TURNS, BlendedFeed, GrowingFeed, TurnedFeed
 from facil_lt.approaches.tailor.layered import LayeredBackbone, TrailingHead
+from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, Distillation, TurnedCrossEntropy
 from facil_lt.approaches.tailor.muon import Muon, Triangle
 from facil_lt.approaches.tailor.patches import VITS, WithPatches
+from facil_lt.approaches.tailor.textured import TexturedBackbone
 from facil_lt.core.errors import FacilError
 from facil_lt.core.options import Option, options_of
 from facil_lt.core.settings import Settings
 from facil_lt.networks.catalog import NETWORKS, is_from_library
 from facil_lt.networks.heads import CosineHead, LinearHead
-from facil_lt.networks.network import Network, Output, build_backbone
+from facil_lt.networks.network import Network, build_backbone
 from facil_lt.networks.resnet import ResNet
 from facil_lt.training.features import extract_features
 from facil_lt.training.feeds import Feed
 from facil_lt.training.objective import Objective, SupervisedLoss
 from facil_lt.training.optimisers import Sgd
 from facil_lt.training.phase import Phase
-from facil_lt.training.task import Task
+from facil_lt.training.task import Task, TaskSize
 
-INITIAL_BRANCH_GAIN, MUON_MOMENTUM, TEMPERATURE = 0.2, 0.8, 2.0
+INITIAL_BRANCH_GAIN, MUON_MOMENTUM = 0.2, 0.8
+FROM_SCRATCH: dict[str, Any] = {
+    "augment": "strong-jitter",
+    "lr": 0.2,
+    "batch_size": 64,
+    "tailor_smoothing": 0.0,
+    "tailor_turned": 0.375,
+    "tailor_textures": True,
+    "tailor_step_epochs": 64,
+    "tailor_step_scaled": True,
+    "tailor_step_lr_factor": 1.0,
+    "tailor_logit_weight": 1.0,
+    "tailor_feature_weight": 0.5,
+    "lda_mirror": True,
+    "lda_debias": 0.0,
+    "lda_denoise": 0.4,
+}
 
 
-@dataclass(frozen=True)
-class AdjustedCrossEntropy:
-    """With the log class counts added (Menon 2021), the logits themselves need not favour common classes."""
-
-    log_counts: Tensor
-    smoothing: float
-
-    def __call__(self, output: Output, labels: Tensor) -> Tensor:
-        return F.cross_entropy(output.logits + self.log_counts, labels, label_smoothing=self.smoothing)
+def _novelty(settings: Settings, size: TaskSize) -> float:
+    """1 when at least half of the classes are new. A backbone that knows more classes has more to lose."""
+    return min(1, 2 * size.new_classes / size.classes) if settings.values["tailor_step_scaled"] else 1
 
 
-class TurnedCrossEntropy(nn.Module):
-    """The adjusted loss over the classes and their turns. The turns' head serves one phase, and is not saved."""
-
-    def __init__(self, upright: AdjustedCrossEntropy, width: int) -> None:
-        super().__init__()
-        self.loss = replace(upright, log_counts=upright.log_counts.repeat(TURNS))
-        rows = (TURNS - 1) * len(upright.log_counts)
-        self.weight, self.bias = (nn.Parameter(upright.log_counts.new_zeros(size)) for size in ((rows, width), rows))
-
-    def forward(self, output: Output, labels: Tensor) -> Tensor:
-        turned = F.linear(output.features[:, -self.weight.shape[1] :], self.weight, self.bias)
-        return self.loss(replace(output, logits=torch.cat([output.logits, turned], 1)), labels)
+def _plain(network: Network) -> Network:
+    """The same weights without the further features, which training never reads."""
+    head = LinearHead(network.head.width)
+    head.weights, head.biases = network.head.weights, network.head.biases  # type: ignore[assignment]
+    return network.around(getattr(network.backbone, "resnet", network.backbone), head)
 
 
 class Tailor(Frozen):
     """Recommended: a short, class-balanced training, read out in closed form from many depths.
 
-    A step trains on, against a teacher, for as long as its new images warrant. A pretrained backbone stays frozen.
+    A step trains on, against a teacher, for longer the more of it is new. A pretrained backbone stays frozen.
     """
 
     label = "Tailor"
@@ -66,6 +69,7 @@ class Tailor(Frozen):
 
     preset = Option("full", "short trains no step; long is the most accurate.", choices=("full", "short", "long"))
     tailor_layers = Option(True, "Take features from many depths, and not from the last block alone.")
+    tailor_textures = Option(False, "Read those depths by centre, surround and covariance.")
     tailor_patches = Option(False, "Add a ViT's mean patch to its features. On for a pretrained one.")
     tailor_kernel_lr = Option(0.06, "Muon's peak rate, for the convolutions; --lr is for the rest.", above=0)
     tailor_smoothing = Option(0.1, "Label smoothing.", at_least=0, below=1)
@@ -73,6 +77,7 @@ class Tailor(Frozen):
     tailor_turned = Option(0.0, "Share of images that are turned, and count as further classes.", at_least=0, below=1)
     tailor_blended = Option(0.0, "Share of images that are blended with another.", at_least=0, at_most=1)
     tailor_step_epochs = Option(16, "Times a step's share of new images, this gives its epochs.", at_least=0)
+    tailor_step_scaled = Option(False, "Train a step less, and distil more, the fewer of the classes are new.")
     tailor_least_share = Option(0.2, "A step with a smaller share of new images is not trained.", at_least=0, at_most=1)
     tailor_step_lr_factor = Option(0.3, "A step's rates, as a share of the base task's.", above=0)
     tailor_logit_weight = Option(4.0, "Weight of the logit distillation.", at_least=0)
@@ -80,26 +85,10 @@ class Tailor(Frozen):
 
     defaults = {"stage2": "lda", "lda_adaptive": True, "lda_debias": 0.4, "lda_drift": "carry"}
     presets = {
-        "full": {"epochs": 64, "augment": "strong-jitter", "lr": 0.2, "batch_size": 64, "lda_mirror": True},
-        "short": {
-            "epochs": 24,
-            "augment": "jitter",
-            "lr": 0.2,
-            "batch_size": 64,
-            "lda_mirror": True,
-            "tailor_step_epochs": 0,
-        },
-        "long": {
-            "epochs": 256,
-            "augment": "strong-jitter",
-            "lr": 0.2,
-            "batch_size": 64,
-            "lda_mirror": True,
-            "tailor_kernel_lr": 0.02,
-            "tailor_smoothing": 0.0,
-            "tailor_turned": 0.375,
-            "tailor_blended": 0.5,
-        },
+        "full": FROM_SCRATCH | {"epochs": 64, "tailor_kernel_lr": 0.03},
+        "short": FROM_SCRATCH
+        | {"epochs": 24, "augment": "jitter", "tailor_smoothing": 0.1, "tailor_turned": 0.0, "tailor_step_epochs": 0},
+        "long": FROM_SCRATCH | {"epochs": 256, "tailor_kernel_lr": 0.02, "tailor_blended": 0.5},
     }
     fixed = {**Frozen.fixed, "milestones": [], "schedule": "steps", "optimizer": "sgd"}
 
@@ -109,10 +98,11 @@ class Tailor(Frozen):
             usual = super().defaults_for(given)
             is_vit = VITS.match(given.get("network") or {**cls.defaults, **usual}["network"])
             return usual | ({"tailor_patches": True, "lda_debias": 0.8} if is_vit else {})
-        if given["dataset"] != "digits":
-            return {}
-        # A mirrored or turned digit is another shape.
-        return {"augment": "shift", "lda_mirror": False, "tailor_turned": 0.0, "epochs": 16, "batch_size": 32}
+        if given["dataset"] == "digits":
+            # A mirrored or turned digit is another shape.
+            return {"augment": "shift", "lda_mirror": False, "tailor_turned": 0.0, "epochs": 16, "batch_size": 32}
+        mixes = given["stage2"] == "gvalign" and given.get("gvalign_mixup", True)
+        return {"tailor_turned": 0.0, "tailor_blended": 0.0} if mixes else {}
 
     @classmethod
     def check_settings(cls, settings: Settings) -> None:
@@ -132,14 +122,17 @@ class Tailor(Frozen):
             unused |= dict.fromkeys(options_of(Tailor).keys() - {"tailor_patches"}, unused["lr"])
         else:
             unused["tailor_patches"] = "the network is not --pretrained"
+            if not settings.values["tailor_layers"]:
+                unused["tailor_textures"] = "--no-tailor-layers reads the last block alone"
         return unused | unused_lr_factor(settings)
 
     @classmethod
-    def first_stage_epochs(cls, settings: Settings, task: int, new_images: int, images: int) -> int:
-        if settings.pretrained or not task:
-            return super().first_stage_epochs(settings, task, new_images, images)
-        share, values = new_images / images, settings.values
-        return round(values["tailor_step_epochs"] * share) if share >= values["tailor_least_share"] else 0
+    def first_stage_epochs(cls, settings: Settings, size: TaskSize) -> int:
+        if settings.pretrained or not size.index:
+            return super().first_stage_epochs(settings, size)
+        share, values = size.new_images / size.images, settings.values
+        epochs = values["tailor_step_epochs"] * share * _novelty(settings, size)
+        return round(epochs) if share >= values["tailor_least_share"] else 0
 
     @classmethod
     def restores_accidents(cls, settings: Settings) -> bool:
@@ -154,7 +147,8 @@ class Tailor(Frozen):
         assert isinstance(resnet, ResNet)
         for block in resnet.blocks():
             nn.init.constant_(block.second.norm.weight, INITIAL_BRANCH_GAIN)
-        backbone = LayeredBackbone(resnet) if self.tailor_layers else resnet
+        layered = TexturedBackbone if self.tailor_textures else LayeredBackbone
+        backbone = layered(resnet) if self.tailor_layers else resnet
         return Network(backbone, TrailingHead(resnet.width, backbone.width), self.settings)
 
     def phases(self, task: Task, teacher: Network | None) -> Iterator[Phase]:
@@ -167,7 +161,7 @@ class Tailor(Frozen):
             yield self.main_phase(task, teacher)
 
     def _epochs(self, task: Task) -> int:
-        return self.first_stage_epochs(self.settings, task.index, len(task.new), len(task.images))
+        return self.first_stage_epochs(self.settings, self.size_of(task))
 
     @torch.no_grad()
     def _imprint(self, task: Task) -> None:
@@ -182,8 +176,9 @@ class Tailor(Frozen):
         head.weights[-1].copy_(weights)
 
     def main_phase(self, task: Task, teacher: Network | None) -> Phase:
-        settings, epochs, factor = self.settings, self._epochs(task), self.tailor_step_lr_factor if task.index else 1
-        objective = self.objective(task, teacher)
+        settings, epochs = self.settings, self._epochs(task)
+        factor = self.tailor_step_lr_factor * _novelty(settings, self.size_of(task)) if task.index else 1
+        objective = self.objective(task, teacher and _plain(teacher))
         of_loss = objective.supervised.parameters() if isinstance(objective.supervised, nn.Module) else ()
         trained = [*self.trainable(), *of_loss]
         kernels, others = ([p for p in trained if (p.ndim == 4) == wanted] for wanted in (True, False))
@@ -192,7 +187,7 @@ class Tailor(Frozen):
             Muon(kernels, Triangle(self.tailor_kernel_lr * factor, epochs), MUON_MOMENTUM, self.network.bf16),
             Sgd(others, rate, settings.momentum, settings.weight_decay, nesterov),
         ]
-        return Phase("stage 1", self.network, self._feed(task), objective, optimisers, epochs)
+        return Phase("stage 1", _plain(self.network), self._feed(task), objective, optimisers, epochs)
 
     def _feed(self, task: Task) -> Feed:
         growing_epochs = self._epochs(task) if self.tailor_grow_images and not task.index else 0
@@ -208,10 +203,8 @@ class Tailor(Frozen):
         counts = task.images.label_tensor().bincount(minlength=self.classes).clamp(min=1)
         upright, width = AdjustedCrossEntropy(counts.log(), self.tailor_smoothing), self.network.head.width
         supervised: SupervisedLoss = TurnedCrossEntropy(upright, width) if self.tailor_turned else upright
-        return Objective(supervised) if teacher is None else Objective(supervised, self.distillation_loss, teacher)
-
-    def distillation_loss(self, output: Output, teacher: Output) -> Tensor:
-        usual = slice(-self.network.head.width, None)
-        logits = soft_cross_entropy(output.logits, teacher.logits, TEMPERATURE)
-        features = cosine_distance(output.features[:, usual], teacher.features[:, usual])
-        return self.tailor_logit_weight * logits + self.tailor_feature_weight * features
+        if teacher is None:
+            return Objective(supervised)
+        novelty = _novelty(self.settings, self.size_of(task))
+        distillation = Distillation(self.tailor_logit_weight / novelty, self.tailor_feature_weight / novelty)
+        return Objective(supervised, distillation, teacher)

@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -6,6 +7,7 @@ import torch
 from torch import Tensor
 
 from facil_lt.approaches.base import Approach
+from facil_lt.core.errors import FacilError
 from facil_lt.core.options import Option, options_of
 from facil_lt.core.settings import Settings
 from facil_lt.data.transforms import Mirror, Transform
@@ -21,6 +23,7 @@ from facil_lt.training.phase import Phase
 from facil_lt.training.task import Task
 
 FOLDS, CALIBRATION_IMAGES_PER_CLASS = 3, 12
+CORRECTIONS = ("lda_debias", "lda_denoise")
 
 
 def _rows_by_class(images: Images) -> list[np.ndarray]:
@@ -40,6 +43,7 @@ class Lda(Stage):
     lda_adaptive = Option(False, "With few images, raise the shrinkage to features / (features + images).")
     lda_mirror = Option(False, "Take the statistics from mirrored training images too.")
     lda_debias = Option(0.0, "Share of a mean's sampling noise to discount; favours rare classes.", at_least=0, below=1)
+    lda_denoise = Option(0.0, "Weight of the other classes in filtering a rare class's mean.", at_least=0, below=1)
     lda_drift = Option("retake", "What becomes of old statistics when the backbone moves.", choices=("retake", "carry"))
 
     replaces_head = True
@@ -55,9 +59,18 @@ class Lda(Stage):
 
     @classmethod
     def defaults_for(cls, given: Mapping[str, Any], approach: type[Approach]) -> dict[str, Any]:
-        """A shrinkage that the user changed is used as it is."""
+        """A shrinkage or a debiasing that the user chose is used as it is."""
         usual = approach.defaults.get("lda_shrinkage", options_of(cls)["lda_shrinkage"].default)
-        return {} if given.get("lda_shrinkage", usual) == usual else {"lda_adaptive": False}
+        defaults: dict[str, Any] = {} if given.get("lda_shrinkage", usual) == usual else {"lda_adaptive": False}
+        for one, other in itertools.permutations(CORRECTIONS):
+            if given.get(one):
+                defaults[other] = 0.0
+        return defaults
+
+    @classmethod
+    def check_settings(cls, settings: Settings) -> None:
+        if all(settings.values[name] for name in CORRECTIONS):
+            raise FacilError("--lda-debias and --lda-denoise correct the same noise: give one of them.")
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -112,7 +125,7 @@ class Lda(Stage):
     def _classifier(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
         width = len(moments.products)
         least = width / (width + float(moments.counts.sum())) if self.lda_adaptive else 0
-        return fit_discriminant(moments, max(self.lda_shrinkage, least), self.lda_debias)
+        return fit_discriminant(moments, max(self.lda_shrinkage, least), self.lda_debias, self.lda_denoise)
 
     def _scale(self, moments: Moments, views: Tensor, labels: Tensor, by_class: list[np.ndarray]) -> float:
         """What makes the cosines log-probabilities, judged on images that are left out of the statistics in turn."""

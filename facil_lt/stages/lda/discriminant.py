@@ -8,27 +8,51 @@ from facil_lt.training.moments import Moments
 
 SMALLEST_VARIANCE = 1e-4
 """As a share of the mean variance. A unit that was silent on all training images must not decide a prediction."""
+ROUNDING = 1e-5
+"""The stored scatter is float32, so its smallest eigenvalues may fall this far below zero, against their mean."""
 LARGEST_BOOST = 2.0
 
 
-def fit_discriminant(moments: Moments, shrinkage: float, debias: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
+def fit_discriminant(
+    moments: Moments, shrinkage: float, debias: float = 0.0, denoise: float = 0.0
+) -> tuple[Tensor, Tensor, Tensor]:
     """The centre of the class means, the matrix that whitens features, and each whitened mean's direction.
 
     Sampling noise lengthens a rare class's mean, and so lowers every cosine with it. `debias` is the share of that
-    noise which is left out of the length.
+    noise which is left out of the length. With `denoise`, the noise is filtered out instead.
     """
     means, covariance = moments.means, moments.scatter / moments.counts.sum()
     centre = means.mean(0)
     variances = covariance.diagonal() + (means - centre).square().mean(0)
     deviations = variances.clamp(min=SMALLEST_VARIANCE * float(variances.mean()) + 1e-12).sqrt()
-    spreads, axes = torch.linalg.eigh(covariance / deviations / deviations[:, None])
-    spreads = spreads.clamp(min=0)
-    shrunk = (1 - shrinkage) * spreads + shrinkage * spreads.mean().clamp(min=1e-6)
-    whitening = axes / deviations[:, None] / shrunk.sqrt()
+    whitening = _whitening(covariance / deviations / deviations[:, None], shrinkage) / deviations[:, None]
     whitened = (means - centre) @ whitening
-    noise_shares = (spreads / shrunk).sum() / moments.counts / whitened.square().sum(1).clamp(min=1e-24)
-    boosts = (1 - debias * noise_shares).clamp(min=LARGEST_BOOST**-2).rsqrt()
+    noise = ((covariance @ whitening) * whitening).sum().clamp(min=0) / moments.counts
+    if denoise:
+        whitened, boosts = denoised(whitened, noise / len(centre), denoise), (1 + 1 / moments.counts).sqrt()
+    else:
+        boosts = (1 - debias * noise / whitened.square().sum(1).clamp(min=1e-24)).clamp(min=LARGEST_BOOST**-2).rsqrt()
     return centre, whitening, F.normalize(whitened) * boosts[:, None]
+
+
+def _whitening(covariance: Tensor, shrinkage: float) -> Tensor:
+    identity, spread = torch.eye(len(covariance), dtype=covariance.dtype), float(covariance.diagonal().mean())
+    ridge = max(shrinkage * max(spread, 1e-6), ROUNDING * spread)
+    factor = torch.linalg.cholesky((1 - shrinkage) * covariance + ridge * identity, upper=True)
+    return torch.linalg.solve_triangular(factor, identity, upper=True)
+
+
+def denoised(means: Tensor, noise: Tensor, share: float) -> Tensor:
+    """The likeliest true means, given each one's `noise` variance a feature (a Wiener filter).
+
+    A class is expected to differ from the centre as the other classes do, for `share` of its variance, and in any
+    direction for the rest. Its own mean is left out of that prior, or its noise would vouch for itself.
+    """
+    _, values, axes = torch.linalg.svd(means, full_matrices=False)
+    along, weight, noise = means @ axes.T, share / len(means), noise[:, None]
+    solved = along / (weight * values.square() + (1 - share) * means.square().mean() + noise + 1e-24)
+    without_own = solved / (1 - weight * (along * solved).sum(1, keepdim=True))
+    return (along - noise * without_own) @ axes
 
 
 def cosines(features: Tensor, centre: Tensor, whitening: Tensor, directions: Tensor) -> Tensor:
