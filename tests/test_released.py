@@ -16,6 +16,19 @@ from facil_lt.training.fingerprint import Fingerprint
 RELEASED = Path(__file__).parent / "fixtures" / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 RUNS = [name for name in EXPECTED if "given" in EXPECTED[name]]
+EARLIER_TAILOR = {
+    "tailor_textures": False,
+    "lda_debias": 0.4,
+    "tailor_step_scaled": False,
+    "tailor_step_lr_factor": 0.3,
+    "tailor_logit_weight": 4,
+    "tailor_feature_weight": 2,
+    "tailor_step_epochs": 16,
+    "tailor_turned": 0,
+    "tailor_smoothing": 0.1,
+    "tailor_kernel_lr": 0.06,
+}
+"""The changelog's upgrade step."""
 
 
 @pytest.fixture
@@ -32,7 +45,7 @@ def plug_in(name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_counts_as_finished(here, name):
-    record = facil_lt.run(**EXPECTED[name]["given"], results=".")
+    record = facil_lt.run(**(EARLIER_TAILOR if "tailor+lda_2ep" in name else {}) | EXPECTED[name]["given"], results=".")
     assert record == json.loads((RELEASED / "runs" / name / "result.json").read_text())
     assert sorted(path.name for path in (here / "runs").iterdir()) == sorted(RUNS)
 

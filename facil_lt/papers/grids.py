@@ -38,7 +38,12 @@ VARIANT_LABELS = {
 
 TAILOR_PRETRAINED = ("timm/vit_small_patch14_dinov2.lvd142m", "timm/vit_base_patch16_224.augreg_in21k")
 TINY_VIT = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-TAILOR_ABLATION: tuple[Given, ...] = ({"lda_debias": 0.0}, {"lda_mirror": False}, {"tailor_layers": False})
+TAILOR_ABLATION: tuple[Given, ...] = (
+    {"lda_denoise": 0.0},
+    {"lda_mirror": False},
+    {"tailor_textures": False},
+    {"tailor_layers": False},
+)
 
 
 @dataclass(frozen=True)
@@ -168,18 +173,17 @@ def tailor_runs() -> list[Given]:
     tailor: Given = {"approach": "tailor", "stage2": "lda"}
     cells: Given = {"tasks": CIFAR.steps, "lt": LONG_TAILS, **tailor}
     short: Given = {**tailor, "preset": "short"}
-    long: Given = {**tailor, "preset": "long"}
+    others = [*CIFAR.runs(lt="conventional", **tailor), {"dataset": CIFAR.dataset, "protocol": "equal-10", **tailor}]
     return [
-        *CIFAR.runs(**cells),
+        *_with_seeds([*CIFAR.runs(**cells), *others], 0, 1, 2),
+        *CIFAR.runs(stage2="lda"),
         *CIFAR.runs(**cells, preset="long"),
-        *CIFAR.runs(seed=(0, 1, 2), lt=LONG_TAILS, **short),
+        *CIFAR.runs(lt=LONG_TAILS, **short),
         *CIFAR.runs(network=TAILOR_PRETRAINED, pretrained=True, tailor_patches=False, lda_debias=0.4, **cells),
-        *(run for preset in (tailor, long) for run in CIFAR.runs(tailor_step_epochs=0, **preset)),
+        *CIFAR.runs(tailor_step_epochs=0, **tailor),
         *(run for left_out in TAILOR_ABLATION for run in CIFAR.runs(**short, **left_out)),
-        *CIFAR.runs(tasks=25, lt=LONG_TAILS, **long),
+        *CIFAR.runs(tasks=25, lt=LONG_TAILS, **tailor),
         *CIFAR.runs(rho=0.1, lt=LONG_TAILS, **short),
-        *CIFAR.runs(lt="conventional", **short),
-        *CIFAR.runs(lt="conventional", tailor_step_epochs=16, **short),
         # Each with about the CPU time of the full preset in its scenario.
         *CIFAR.runs(stage2="gvalign", augment="strong-jitter", epochs=13),
         *CIFAR.runs(stage2="gvalign", augment="strong-jitter", epochs=16, lt="ordered"),

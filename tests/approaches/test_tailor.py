@@ -267,7 +267,7 @@ def test_a_given_shrinkage_is_used_as_it_is():
 
 
 def test_sweeps_pick_by_preset_and_know_the_default_for_pretrained_own_data(tmp_path):
-    assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 9
+    assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 8
     assert len(expand({"dataset": str(tmp_path), "pretrained": True, "lda_debias": "0,0.1"})) == 2
     with pytest.raises(FacilError, match="tailor does not train a pretrained network"):
         expand({"dataset": str(tmp_path), "pretrained": True, "tailor_smoothing": "0,0.1"})
@@ -284,17 +284,17 @@ def test_presets_sweep_and_are_named_in_the_report(cli, tmp_path):
     assert planned.exit_code == 0 and "2 runs" in planned.output
     for preset in ("full", "short"):
         assert json.loads(cli("train", "--json", *swept, "--preset", preset).stdout)["preset"] == preset
-    cli("train", *swept, "--preset", "short", "--epochs", "2", "--lda-debias", "0.1")
+    cli("train", *swept, "--preset", "short", "--epochs", "2", "--lda-denoise", "0.1")
     cli("report")
     [table] = (tmp_path / "results/tables").glob("leaderboard-digits*.md")
-    for label in ("full", "short", "short, 2 epochs, --lda-debias 0.1"):
+    for label in ("full", "short", "short, 2 epochs, --lda-denoise 0.1"):
         assert f"Tailor+LDA ({label})" in table.read_text().replace("\\", "")
 
 
 @pytest.mark.parametrize("stage", ["none", "lws", "gvalign"])
 def test_the_report_takes_tailor_with_any_second_stage(cli, tmp_path, stage):
     shorter = {"gvalign_steps": 2} if stage == "gvalign" else {}
-    quick_run(tmp_path / "results", approach="tailor", stage2=stage, epochs=1, tailor_step_epochs=0, **shorter)
+    quick_run(tmp_path / "results", approach="tailor", stage2=stage, epochs=1, preset="short", **shorter)
     assert cli("report").exit_code == 0
     [table] = (tmp_path / "results/tables").glob("leaderboard-digits*.md")
     assert "(short" in table.read_text()

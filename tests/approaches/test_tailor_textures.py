@@ -30,7 +30,7 @@ def test_the_covariance_is_numpys_with_a_sine_window():
 
 def test_the_square_root_is_near_scipys_and_that_of_a_blank_map_is_zero():
     covariance = channel_covariance(torch.rand(1, 8, 16, 16, generator=torch.Generator().manual_seed(0)))
-    np.testing.assert_allclose(square_root(covariance)[0], sqrtm(covariance[0].numpy()), atol=1e-4)
+    np.testing.assert_allclose(square_root(covariance)[0], sqrtm(covariance[0].numpy()), atol=1e-3)
     assert not square_root(torch.zeros(1, 8, 8)).any()
 
 

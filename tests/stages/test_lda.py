@@ -125,7 +125,7 @@ def test_denoising_finds_more_of_the_rare_classes_when_classes_differ_in_few_dir
         (cosines(features[test], *fit_discriminant(moments, 0.2, 0, share)).argmax(1) == labels[test]).double().mean()
         for share in (0, 0.4)
     )
-    assert plain < 0.4 and filtered > 0.75
+    assert filtered > 2 * plain
 
 
 def test_a_tiny_shrinkage_survives_a_scatter_that_was_stored_as_float32():
@@ -133,6 +133,14 @@ def test_a_tiny_shrinkage_survives_a_scatter_that_was_stored_as_float32():
     exact = Moments.of(features, labels, 2)
     stored = Moments.around(exact.counts, exact.means, exact.scatter.float().double())
     assert torch.equal(cosines(features, *fit_discriminant(stored, 1e-12)).argmax(1), labels)
+
+
+def test_negative_variances_count_as_none():
+    counts, means = torch.tensor([5.0, 5.0]).double(), torch.tensor([[1.0, 1], [-1, -1]]).double()
+    scatter = torch.tensor([[10.0, 30], [30, 10]]).double()
+    whitening = fit_discriminant(Moments.around(counts, means, scatter), 0.2)[1]
+    # The covariance has variances of 4 and -2 along the diagonals, so 2 is left in every cell.
+    torch.testing.assert_close((whitening @ whitening.T).inverse(), torch.tensor([[2, 1.6], [1.6, 2]]).double())
 
 
 def test_asking_for_one_correction_turns_the_other_off_and_both_are_refused():

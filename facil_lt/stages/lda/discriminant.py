@@ -8,8 +8,8 @@ from facil_lt.training.moments import Moments
 
 SMALLEST_VARIANCE = 1e-4
 """As a share of the mean variance. A unit that was silent on all training images must not decide a prediction."""
-ROUNDING = 1e-5
-"""The stored scatter is float32, so its smallest eigenvalues may fall this far below zero, against their mean."""
+LEAST_SHRINKAGE = 1e-10
+"""Any less is lost in rounding."""
 LARGEST_BOOST = 2.0
 
 
@@ -25,9 +25,9 @@ def fit_discriminant(
     centre = means.mean(0)
     variances = covariance.diagonal() + (means - centre).square().mean(0)
     deviations = variances.clamp(min=SMALLEST_VARIANCE * float(variances.mean()) + 1e-12).sqrt()
-    whitening = _whitening(covariance / deviations / deviations[:, None], shrinkage) / deviations[:, None]
-    whitened = (means - centre) @ whitening
-    noise = ((covariance @ whitening) * whitening).sum().clamp(min=0) / moments.counts
+    whitening, variance = _whitening(covariance / deviations / deviations[:, None], shrinkage)
+    whitening = whitening / deviations[:, None]
+    whitened, noise = (means - centre) @ whitening, variance / moments.counts
     if denoise:
         whitened, boosts = denoised(whitened, noise / len(centre), denoise), (1 + 1 / moments.counts).sqrt()
     else:
@@ -35,11 +35,20 @@ def fit_discriminant(
     return centre, whitening, F.normalize(whitened) * boosts[:, None]
 
 
-def _whitening(covariance: Tensor, shrinkage: float) -> Tensor:
-    identity, spread = torch.eye(len(covariance), dtype=covariance.dtype), float(covariance.diagonal().mean())
-    ridge = max(shrinkage * max(spread, 1e-6), ROUNDING * spread)
-    factor = torch.linalg.cholesky((1 - shrinkage) * covariance + ridge * identity, upper=True)
-    return torch.linalg.solve_triangular(factor, identity, upper=True)
+def _whitening(covariance: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """The matrix, and the total variance that is left after it."""
+    identity = torch.eye(len(covariance), dtype=covariance.dtype)
+
+    def ridge() -> Tensor:
+        return max(shrinkage, LEAST_SHRINKAGE) * covariance.diagonal().mean().clamp(min=1e-6) * identity
+
+    # Taking images out of carried statistics can leave negative variances. Only then is the slow way needed.
+    if torch.linalg.cholesky_ex((1 - shrinkage) * covariance + ridge() / 2).info:
+        spreads, axes = torch.linalg.eigh(covariance)
+        covariance = axes * spreads.clamp(min=0) @ axes.T
+    factor = torch.linalg.cholesky((1 - shrinkage) * covariance + ridge(), upper=True)
+    whitening = torch.linalg.solve_triangular(factor, identity, upper=True)
+    return whitening, (covariance @ whitening * whitening).sum().clamp(min=0)
 
 
 def denoised(means: Tensor, noise: Tensor, share: float) -> Tensor:
