@@ -19,9 +19,10 @@ from support import (
     trained_with_interruptions,
 )
 
+from facil_lt.approaches.shared.losses import cosine_distance, soft_cross_entropy
 from facil_lt.approaches.tailor import Tailor
 from facil_lt.approaches.tailor.feeds import BlendedFeed, GrowingFeed, TurnedFeed
-from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, Distillation, TurnedCrossEntropy
+from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, TurnedCrossEntropy
 from facil_lt.approaches.tailor.muon import Muon, Triangle, orthogonalised
 from facil_lt.config.identity import matching_preset
 from facil_lt.config.setup import resolve, restore
@@ -200,7 +201,10 @@ def test_a_step_with_few_new_classes_is_shorter_and_slower_and_distils_more(tmp_
     trained(plan)
     assert [phase.epochs for phase in phases] == plan.epochs_per_task == [2, 5, 2]
     assert [phase.optimisers[0].schedule.rate for phase in phases] == pytest.approx([0.03, 0.03, 0.012])
-    assert [phase.objective.distillation for phase in phases] == [None, Distillation(1, 0.5), Distillation(2.5, 1.25)]
+    logits, features = torch.randn(2, 4, 8), torch.randn(2, 4, 8)
+    ours, teachers = (Output(each, each, feature, []) for each, feature in zip(logits, features, strict=True))
+    expected = 2.5 * soft_cross_entropy(*logits, 2) + 1.25 * cosine_distance(*features)
+    torch.testing.assert_close(phases[2].objective.distillation(ours, teachers), expected)
 
 
 def test_training_is_the_same_whichever_features_are_read(tmp_path):

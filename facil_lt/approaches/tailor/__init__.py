@@ -3,13 +3,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from facil_lt.approaches.base import unused_lr_factor
 from facil_lt.approaches.frozen import Frozen
+from facil_lt.approaches.shared.losses import cosine_distance, soft_cross_entropy
 from facil_lt.approaches.tailor.feeds import TURNS, BlendedFeed, GrowingFeed, TurnedFeed
 from facil_lt.approaches.tailor.layered import LayeredBackbone, TrailingHead
-from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, Distillation, TurnedCrossEntropy
+from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, TurnedCrossEntropy
 from facil_lt.approaches.tailor.muon import Muon, Triangle
 from facil_lt.approaches.tailor.patches import VITS, WithPatches
 from facil_lt.approaches.tailor.textured import TexturedBackbone
@@ -18,7 +19,7 @@ from facil_lt.core.options import Option, options_of
 from facil_lt.core.settings import Settings
 from facil_lt.networks.catalog import NETWORKS, is_from_library
 from facil_lt.networks.heads import CosineHead, LinearHead
-from facil_lt.networks.network import Network, build_backbone
+from facil_lt.networks.network import Network, Output, build_backbone
 from facil_lt.networks.resnet import ResNet
 from facil_lt.training.features import extract_features
 from facil_lt.training.feeds import Feed
@@ -27,7 +28,7 @@ from facil_lt.training.optimisers import Sgd
 from facil_lt.training.phase import Phase
 from facil_lt.training.task import Task, TaskSize
 
-INITIAL_BRANCH_GAIN, MUON_MOMENTUM = 0.2, 0.8
+INITIAL_BRANCH_GAIN, MUON_MOMENTUM, TEMPERATURE = 0.2, 0.8, 2.0
 FROM_SCRATCH: dict[str, Any] = {
     "augment": "strong-jitter",
     "lr": 0.2,
@@ -46,9 +47,9 @@ FROM_SCRATCH: dict[str, Any] = {
 }
 
 
-def _novelty(settings: Settings, size: TaskSize) -> float:
+def _novelty(settings: Settings, new_classes: int, classes: int) -> float:
     """1 when at least half of the classes are new. A backbone that knows more classes has more to lose."""
-    return min(1, 2 * size.new_classes / size.classes) if settings.values["tailor_step_scaled"] else 1
+    return min(1, 2 * new_classes / classes) if settings.values["tailor_step_scaled"] else 1
 
 
 def _plain(network: Network) -> Network:
@@ -131,7 +132,7 @@ class Tailor(Frozen):
         if settings.pretrained or not size.index:
             return super().first_stage_epochs(settings, size)
         share, values = size.new_images / size.images, settings.values
-        epochs = values["tailor_step_epochs"] * share * _novelty(settings, size)
+        epochs = values["tailor_step_epochs"] * share * _novelty(settings, size.new_classes, size.classes)
         return round(epochs) if share >= values["tailor_least_share"] else 0
 
     @classmethod
@@ -177,7 +178,8 @@ class Tailor(Frozen):
 
     def main_phase(self, task: Task, teacher: Network | None) -> Phase:
         settings, epochs = self.settings, self._epochs(task)
-        factor = self.tailor_step_lr_factor * _novelty(settings, self.size_of(task)) if task.index else 1
+        novelty = _novelty(settings, self.classes_per_task[-1], self.classes)
+        factor = self.tailor_step_lr_factor * novelty if task.index else 1
         objective = self.objective(task, teacher and _plain(teacher))
         of_loss = objective.supervised.parameters() if isinstance(objective.supervised, nn.Module) else ()
         trained = [*self.trainable(), *of_loss]
@@ -203,8 +205,9 @@ class Tailor(Frozen):
         counts = task.images.label_tensor().bincount(minlength=self.classes).clamp(min=1)
         upright, width = AdjustedCrossEntropy(counts.log(), self.tailor_smoothing), self.network.head.width
         supervised: SupervisedLoss = TurnedCrossEntropy(upright, width) if self.tailor_turned else upright
-        if teacher is None:
-            return Objective(supervised)
-        novelty = _novelty(self.settings, self.size_of(task))
-        distillation = Distillation(self.tailor_logit_weight / novelty, self.tailor_feature_weight / novelty)
-        return Objective(supervised, distillation, teacher)
+        return Objective(supervised) if teacher is None else Objective(supervised, self.distillation_loss, teacher)
+
+    def distillation_loss(self, output: Output, teacher: Output) -> Tensor:
+        novelty = _novelty(self.settings, self.classes_per_task[-1], self.classes)
+        logits = self.tailor_logit_weight / novelty * soft_cross_entropy(output.logits, teacher.logits, TEMPERATURE)
+        return logits + self.tailor_feature_weight / novelty * cosine_distance(output.features, teacher.features)

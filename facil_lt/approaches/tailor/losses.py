@@ -1,4 +1,4 @@
-"""Tailor's losses."""
+"""Tailor's losses on the labels."""
 
 from dataclasses import dataclass, replace
 
@@ -6,11 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from facil_lt.approaches.shared.losses import cosine_distance, soft_cross_entropy
 from facil_lt.approaches.tailor.feeds import TURNS
 from facil_lt.networks.network import Output
-
-TEMPERATURE = 2.0
 
 
 @dataclass(frozen=True)
@@ -36,13 +33,3 @@ class TurnedCrossEntropy(nn.Module):
     def forward(self, output: Output, labels: Tensor) -> Tensor:
         turned = F.linear(output.features, self.weight, self.bias)
         return self.loss(replace(output, logits=torch.cat([output.logits, turned], 1)), labels)
-
-
-@dataclass(frozen=True)
-class Distillation:
-    logit_weight: float
-    feature_weight: float
-
-    def __call__(self, output: Output, teacher: Output) -> Tensor:
-        logits = soft_cross_entropy(output.logits, teacher.logits, TEMPERATURE)
-        return self.logit_weight * logits + self.feature_weight * cosine_distance(output.features, teacher.features)
