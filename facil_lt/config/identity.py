@@ -60,7 +60,7 @@ def nearest_preset(setup: Setup) -> tuple[str, dict[str, Any]]:
     presets = {} if setup.pretrained else setup.approach_part.cls.presets
     method = {*TRAINING_SETTINGS, *setup.approach_part.options, *setup.stage_part.options}.union(*presets.values())
     changes = [(preset, {n: v for n, v in departures(setup, preset).items() if n in method}) for preset in presets]
-    return min(changes, key=lambda pair: len(pair[1]), default=("", {}))
+    return min(changes, key=lambda pair: ("epochs" in pair[1], len(pair[1])), default=("", {}))
 
 
 def matching_preset(setup: Setup) -> str | None:

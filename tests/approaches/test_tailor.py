@@ -24,7 +24,7 @@ from facil_lt.approaches.tailor import Tailor
 from facil_lt.approaches.tailor.feeds import BlendedFeed, GrowingFeed, TurnedFeed
 from facil_lt.approaches.tailor.losses import AdjustedCrossEntropy, TurnedCrossEntropy
 from facil_lt.approaches.tailor.muon import Muon, Triangle, orthogonalised
-from facil_lt.config.identity import matching_preset
+from facil_lt.config.identity import matching_preset, nearest_preset
 from facil_lt.config.setup import resolve, restore
 from facil_lt.core.errors import FacilError, Stopped
 from facil_lt.data.transforms import Mirror, Transform, training_transform
@@ -36,6 +36,7 @@ from facil_lt.sweep.expand import expand
 from facil_lt.training.features import extract_features
 from facil_lt.training.images import Images, ImageStore
 from facil_lt.training.moments import Moments
+from facil_lt.training.task import Task
 
 CPU = torch.device("cpu")
 
@@ -207,12 +208,13 @@ def test_a_step_with_few_new_classes_is_shorter_and_slower_and_distils_more(tmp_
     torch.testing.assert_close(phases[2].objective.distillation(ours, teachers), expected)
 
 
-def test_training_is_the_same_whichever_features_are_read(tmp_path):
-    textured, last_block = (
-        trained(quick_plan(tmp_path / name, approach="tailor", stop_after_task=0, **given))[0].learner.network
-        for name, given in (("a", {}), ("b", {"tailor_layers": False}))
-    )
-    assert same_state(textured.backbone.resnet, last_block.backbone) and same_state(textured.head, last_block.head)
+def test_the_network_that_trains_is_the_runs_own_without_the_further_features(tmp_path):
+    experiment, _ = trained(quick_plan(tmp_path, approach="tailor", stop_after_task=0))
+    approach, kept, images = experiment.learner.approach, experiment.kept, torch.rand(4, 3, 8, 8)
+    trains, whole = approach.main_phase(Task(0, kept, kept[:0], kept[:0], 0), None).network, approach.network
+    assert set(trains.parameters()) == set(whole.parameters())
+    ours, theirs = trains.eval()(images), whole.eval()(images)
+    torch.testing.assert_close((ours.logits, ours.features), (theirs.logits, theirs.features[:, -64:]))
 
 
 def test_a_step_resumes_where_it_stopped(tmp_path):
@@ -271,7 +273,7 @@ def test_a_given_shrinkage_is_used_as_it_is():
 
 
 def test_sweeps_pick_by_preset_and_know_the_default_for_pretrained_own_data(tmp_path):
-    assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 8
+    assert [run["preset"] for run in expand({}, ["tailor"], ["preset=short"])] == ["short"] * 4
     assert len(expand({"dataset": str(tmp_path), "pretrained": True, "lda_debias": "0,0.1"})) == 2
     with pytest.raises(FacilError, match="tailor does not train a pretrained network"):
         expand({"dataset": str(tmp_path), "pretrained": True, "tailor_smoothing": "0,0.1"})
@@ -312,12 +314,21 @@ def test_gvaligns_mixup_is_refused_on_turned_or_blended_images(given):
     assert resolve(given | {"gvalign_mixup": False}).stage2 == "gvalign"
 
 
-def test_with_gvaligns_mixup_the_presets_neither_turn_nor_blend():
-    mixed, unmixed = (
-        resolve({"approach": "tailor", "preset": "long", "stage2": "gvalign", "gvalign_mixup": mixes}).values
-        for mixes in (True, False)
-    )
-    assert [(v["tailor_turned"], v["tailor_blended"]) for v in (mixed, unmixed)] == [(0, 0), (0.375, 0.5)]
+@pytest.mark.parametrize("dataset", ["cifar100", "digits"])
+def test_with_gvalign_the_presets_neither_turn_nor_blend(dataset):
+    values = resolve({"dataset": dataset, "approach": "tailor", "preset": "long", "stage2": "gvalign"}).values
+    assert values["tailor_turned"] == values["tailor_blended"] == 0
+
+
+def test_the_last_block_alone_has_no_textures():
+    assert not resolve({"approach": "tailor", "tailor_layers": False}).values["tailor_textures"]
+    with pytest.raises(FacilError, match="reads the last block alone"):
+        resolve({"approach": "tailor", "tailor_layers": False, "tailor_textures": True})
+
+
+def test_a_changed_run_is_named_after_the_preset_of_its_length():
+    like_short = {"tailor_turned": 0, "tailor_smoothing": 0.1, "tailor_kernel_lr": 0.06, "tailor_step_epochs": 16}
+    assert nearest_preset(resolve({"approach": "tailor"} | like_short)) == ("full", like_short)
 
 
 def test_tuning_scores_the_hold_out_and_left_out_images_and_no_test_image(tmp_path, monkeypatch):

@@ -99,11 +99,11 @@ class Tailor(Frozen):
             usual = super().defaults_for(given)
             is_vit = VITS.match(given.get("network") or {**cls.defaults, **usual}["network"])
             return usual | ({"tailor_patches": True, "lda_debias": 0.8} if is_vit else {})
+        defaults: dict[str, Any] = {} if given.get("tailor_layers", True) else {"tailor_textures": False}
         if given["dataset"] == "digits":
             # A mirrored or turned digit is another shape.
-            return {"augment": "shift", "lda_mirror": False, "tailor_turned": 0.0, "epochs": 16, "batch_size": 32}
-        mixes = given["stage2"] == "gvalign" and given.get("gvalign_mixup", True)
-        return {"tailor_turned": 0.0, "tailor_blended": 0.0} if mixes else {}
+            defaults |= {"augment": "shift", "lda_mirror": False, "tailor_turned": 0.0, "epochs": 16, "batch_size": 32}
+        return defaults | ({"tailor_turned": 0.0, "tailor_blended": 0.0} if given["stage2"] == "gvalign" else {})
 
     @classmethod
     def check_settings(cls, settings: Settings) -> None:
