@@ -25,9 +25,9 @@ def test_a_table_under_a_reports_name_is_that_table():
 
 def test_the_readmes_claim_for_tailor():
     with (ROOT / "results/tables/tailor-from-scratch.csv").open(encoding="utf-8") as file:
-        cells = [row for row in csv.DictReader(file) if row["tasks"] == "5"]
+        cells = [row for row in csv.DictReader(file) if row["protocol"] == "half-5"]
     scores = {(row["preset"] or row["method"], row["lt"]): float(row["avg_inc_acc_task_mean"]) for row in cells}
-    for preset in ("short", "long"):
+    for preset in ("short", "full"):
         low, high = sorted(round(scores[preset, lt] - scores["LUCIR+LWS", lt]) for lt in ("ordered", "shuffled"))
         assert f" {low} to {high} " in (ROOT / "README.md").read_text("utf-8")
 
