@@ -23,7 +23,8 @@ from facil_lt.training.task import Task, TaskSize
 
 def unused_lr_factor(settings: Settings) -> dict[str, str]:
     has_milestones = any(value for name, value in settings.values.items() if name.endswith("milestones"))
-    return {} if has_milestones else {"lr_factor": f"{settings.approach} has no milestones"}
+    falls = has_milestones or settings.schedule == "plateau"
+    return {} if falls else {"lr_factor": f"{settings.approach} has no milestones"}
 
 
 class Approach(Method):

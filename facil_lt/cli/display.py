@@ -47,7 +47,8 @@ def show_plan(console: Console, plan: Plan) -> None:
     preset = matching_preset(s)
     changed = {name: value for name, value in departures(s, preset).items() if name != "precision"}
     falls = f", divided by {s.lr_factor:g} after {', '.join(map(str, s.milestones))}" if s.milestones else ""
-    falls += "" if s.schedule == "steps" else f", falling as a {s.schedule}"
+    on_plateaus = f", divided by {s.lr_factor:g} on each plateau, and ending below {s.lr_min:g}"
+    falls += {"steps": "", "cosine": ", falling as a cosine", "plateau": on_plateaus}[s.schedule]
     falls += "" if s.optimizer == "sgd" else f", with {s.optimizer}"
     tail = s.lt if s.lt == "natural" else f"{s.lt}, rho {s.rho:g}"
     held = f", after a {s.holdout:.0%} hold-out" if s.holdout else ""

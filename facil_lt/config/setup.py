@@ -35,6 +35,10 @@ class Setup(Settings):
     def options(self) -> dict[str, Option[Any]]:
         return CORE_OPTIONS | self.approach_part.options | self.stage_part.options
 
+    @property
+    def is_built_in(self) -> bool:
+        return not (self.approach_part.source or self.stage_part.source)
+
     def before_scoring(self) -> Mapping[str, Any]:
         source = self.approach_part.source
         later = {"stage2", "stage2_source", "score_on", "stop_after_task", *self.stage_part.options}

@@ -20,11 +20,12 @@ from facil_lt.runner.exemplars import select_exemplars
 from facil_lt.stages.base import Stage
 from facil_lt.training.calibration import images_at_once
 from facil_lt.training.features import class_means, extract_features
-from facil_lt.training.feeds import EncodedFeed
+from facil_lt.training.feeds import EncodedFeed, ImageFeed
 from facil_lt.training.images import Images
 from facil_lt.training.objective import Objective
 from facil_lt.training.optimisers import Sgd, Steps
 from facil_lt.training.phase import Phase
+from facil_lt.training.plateau import Plateau
 from facil_lt.training.task import Task
 
 Train = Callable[[Phase], None]
@@ -93,6 +94,9 @@ class Learner(nn.Module):
         for phase in () if skip else self.approach.phases(task, teacher):
             if task.index and self.settings.freeze_batchnorm:
                 phase = dataclasses.replace(phase, frozen_statistics=True)
+            if phase.main and self.settings.schedule == "plateau":
+                held_out = ImageFeed(task.validation, self.approach.test_transform, self.settings.batch_size)
+                phase = dataclasses.replace(phase, plateau=Plateau(held_out, self.settings))
             yield self.stage.amend(phase, self.approach) if phase.main else phase
 
     def _warm_up(self, task: Task) -> Phase:
@@ -151,9 +155,8 @@ class Learner(nn.Module):
     def refits(self) -> bool:
         """Whether all that it learns from here on follows from features. A plug-in may hold more than we can know."""
         settings, approach = self.settings, self.approach
-        built_in = not (settings.approach_part.source or settings.stage_part.source)
         closed = isinstance(self.stage, ClosedFormStage) or not settings.has_stage
-        return built_in and closed and isinstance(approach, ClosedFormApproach) and approach.keeps_backbone
+        return settings.is_built_in and closed and isinstance(approach, ClosedFormApproach) and approach.keeps_backbone
 
     @property
     def refit_transforms(self) -> list[Transform]:

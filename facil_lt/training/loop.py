@@ -110,7 +110,7 @@ class Trainer:
             "task": task,
             "name": phase.name,
             "main": phase.main,
-            "epochs": phase.epochs,
+            "epochs": int(phase.plateau.epochs) if phase.plateau else phase.epochs,
             "images": phase.feed.size,
             **{name: round(seconds, 3) for name, seconds in times().items()},
             "restored_seconds": round(saved["seconds"], 3),
@@ -133,6 +133,9 @@ class Trainer:
                         _run_whole_epoch(interlude, derive_seed(seed, interlude.phase.name), epoch)
                         phase.activate()
                     self._end_epoch(task, step, epoch)
+                    if phase.plateau and phase.plateau.is_over:
+                        yield phase.epochs * steps
+                        return
                 yield done
 
     def _end_epoch(self, task: int, step: Step, epoch: int) -> None:
@@ -143,12 +146,15 @@ class Trainer:
                 "Try a lower --lr or a lower loss weight."
             )
         step.loss_sum.zero_()
+        if step.phase.plateau:
+            step.phase.plateau.end_epoch(step.phase.network, step.phase.objective, loss)
         self.observer.epoch_done(task, step.phase.name, epoch + 1, loss)
 
 
 def _set_rates(phase: Phase, epochs_done: float) -> None:
+    share = phase.plateau.share if phase.plateau else 1
     for optimiser in phase.optimisers:
-        optimiser.rate.fill_(min(optimiser.schedule(epochs_done), LARGEST[float]))
+        optimiser.rate.fill_(min(share * optimiser.schedule(epochs_done), LARGEST[float]))
 
 
 def _run_whole_epoch(step: Step, seed: int, epoch: int) -> None:

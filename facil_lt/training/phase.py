@@ -10,6 +10,7 @@ from facil_lt.networks.network import Network
 from facil_lt.training.feeds import Feed
 from facil_lt.training.objective import Objective
 from facil_lt.training.optimisers import Optimiser
+from facil_lt.training.plateau import Plateau
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Phase:
     """A phase that this one alternates with: its next epoch follows each epoch of this one."""
     main: bool = True
     """Whether a second stage may change it, as by mixing its images. False for a warm-up or a fine-tuning."""
+    plateau: Plateau | None = None
+    """Lowers the optimisers' rates, and may end the phase early."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
