@@ -63,8 +63,8 @@ class TexturedBackbone(Backbone):
         output, maps, means = self.resnet.stem(images), [], []
         for stage in self.resnet.stages:
             for block in stage.children():
-                hidden = block.first(output).relu_()
-                output = block.finish(hidden, output)
+                hidden = block.first(output).relu_()  # type: ignore[operator]
+                output = block.finish(hidden, output)  # type: ignore[operator]
                 if hidden.shape[1] <= WIDEST_POOLED:
                     means.append(region_means(hidden.detach(), hidden.shape[1] <= WIDEST_SPLIT))
             maps.append(output)
