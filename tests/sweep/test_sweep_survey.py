@@ -83,11 +83,11 @@ def test_the_estimate_scales_a_record_and_counts_a_shared_base_task_once(tmp_pat
 @pytest.mark.parametrize("scaled", [False, True])
 def test_the_estimate_of_a_method_whose_steps_are_shorter_than_its_base_task(tmp_path, scaled):
     """By the stated rates, and once its own record is among the results."""
-    records = {path: read_record(path) for path in REFERENCE_RUNS.glob("cifar100_shuffled0.01_5steps_*_256ep_*/*.json")}
-    path, record = next(pair for pair in records.items() if pair[1]["preset"] == "long")
+    records = {path: read_record(path) for path in REFERENCE_RUNS.glob("*_shuffled0.01_5steps_*_64ep_seed0_*/*.json")}
+    path, record = next(pair for pair in records.items() if pair[1]["preset"] == "full")
     if scaled:
         shutil.copytree(path.parent, tmp_path / "runs" / "copy")
-    given = {"approach": "tailor", "preset": "long", "precision": "bf16", "seed": 9}
+    given = {"approach": "tailor", "precision": "bf16", "seed": 9}
     pending = survey([given], Workspace(tmp_path, tmp_path, "cpu"), False, False).pending
     (seconds,) = estimate(pending, tmp_path, record["hardware"], True).seconds.values()
     assert seconds == pytest.approx(record["seconds_unshared"], rel=0.02 if scaled else 0.3)
