@@ -13,7 +13,7 @@ case $job in
   *) sed -n '2,6s/^# //p' "$0" >&2 && exit 2 ;;
 esac
 
-[ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
+[ -x .venv/bin/pip ] || "${PYTHON:-$(command -v "python$(cat .python-version)" || echo python3)}" -m venv .venv
 wanted=$(cat pyproject.toml requirements.txt | cksum)
 if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
   echo "Installing into .venv; PyTorch is a large download." >&2

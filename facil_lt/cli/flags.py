@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -16,8 +16,6 @@ from facil_lt.core.options import Option, flag, options_of, spell
 from facil_lt.core.settings import CORE_OPTIONS, FILE_SETTINGS, Settings
 from facil_lt.core.workspace import Workspace
 from facil_lt.data.choices import CHOICE_NAMES, LabelChoices
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 METAVARS = {"dataset": "NAME|PATH", "approach": "NAME|FILE.py", "stage2": "NAME|FILE.py"}
 METAVARS |= dict.fromkeys(FILE_SETTINGS, "PATH")
@@ -112,7 +110,7 @@ def label_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_choices
 
 
-def workspace_options(command: F) -> F:
+def workspace_options[F: Callable[..., Any]](command: F) -> F:
     """One option for each field of `Workspace`. A `SettingsCommand` passes them on as `workspace`."""
     options = [
         click.option("--results", type=FOLDER, default="results", show_default=True, help="Folder for runs and cache."),

@@ -7,7 +7,6 @@ import click
 import msgspec
 
 from facil_lt.cli.flags import FOLDER as FOLDER_TYPE
-from facil_lt.cli.flags import F
 from facil_lt.core.errors import FacilError
 from facil_lt.papers.published import PAPERS
 from facil_lt.report.formats import FORMATS
@@ -26,11 +25,11 @@ def _names(context: click.Context, parameter: click.Parameter, given: tuple[str,
     return [name.strip() for text in given for name in text.split(",") if name.strip()]
 
 
-def list_option(name: str, metavar: str, text: str) -> Callable[[F], F]:
+def list_option[F: Callable[..., Any]](name: str, metavar: str, text: str) -> Callable[[F], F]:
     return click.option(name, multiple=True, callback=_names, metavar=f"{metavar},…", help=text)
 
 
-def selection_options(command: F) -> F:
+def selection_options[F: Callable[..., Any]](command: F) -> F:
     """Those that `table` and `plot` share."""
     options = [
         click.option("--results", type=FOLDER_TYPE, default="results", show_default=True, help="Folder of runs."),

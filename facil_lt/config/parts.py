@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from facil_lt.approaches.base import Approach
 from facil_lt.config import plugins
@@ -14,11 +14,9 @@ from facil_lt.core.method import Method
 from facil_lt.core.options import Option, options_of
 from facil_lt.stages.base import Stage
 
-M = TypeVar("M", bound=Method)
-
 
 @dataclass(frozen=True)
-class Part(Generic[M]):
+class Part[M: Method]:
     """An approach or a second stage, under its name."""
 
     name: str
@@ -47,7 +45,7 @@ class Part(Generic[M]):
 
 
 @dataclass(frozen=True)
-class Registry(Generic[M]):
+class Registry[M: Method]:
     root: type[M]
     setting: str
     noun: str

@@ -17,7 +17,7 @@ from torch.utils.hooks import RemovableHandle
 
 from facil_lt.core.errors import FacilError, explaining_full_gpu, is_out_of_memory
 
-CUDA_12_BUILD, CUDA_13_BUILD = "CUDA 12.6 (cu126)", "CUDA 13.0 (cu130)"
+CUDA_12_BUILD, CUDA_13_BUILD = "CUDA 12.6 (cu126) of PyTorch 2.14", "CUDA 13.2 (cu132)"
 OLDEST_FOR_CUDA_13 = (7, 5)
 
 
@@ -58,7 +58,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def _install(build: str) -> str:
-    return f"install the PyTorch wheel for {build}, as pytorch.org/get-started/locally shows"
+    return f"install the PyTorch wheel for {build}, as pytorch.org/get-started shows"
 
 
 def _unseen_gpu() -> str:

@@ -4,13 +4,12 @@ import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import click
 
 from facil_lt.core.errors import FacilError
 
-T = TypeVar("T")
 LARGEST = {int: 2**63 - 1, float: 3.4e38}
 """What a tensor can hold."""
 
@@ -34,7 +33,7 @@ def spell(name: str, value: object) -> str:
 
 
 @dataclass
-class Option(Generic[T]):
+class Option[T]:
     """Declared as a class attribute; read from an instance, it gives the run's value."""
 
     default: T

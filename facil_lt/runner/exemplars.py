@@ -61,7 +61,7 @@ def select_exemplars(task: Task, output: Output, settings: Settings) -> np.ndarr
         # Old exemplars already stand best first, so a shrinking budget cuts from the end.
         if positions[0] < len(task.new):
             count = min(budget, len(positions))
-            logits = output.logits[positions].roll(-int(label), 1)
-            positions = positions[select(output.features[positions], logits, count, random)]
+            logits = output.logits[positions].roll(-int(label), 1)  # type: ignore[index]
+            positions = positions[select(output.features[positions], logits, count, random)]  # type: ignore[index]
         kept.append(positions[:budget])
     return np.concatenate(kept)

@@ -122,7 +122,7 @@ class Learner(nn.Module):
 
         # Without a memory, a class's mean comes from its own task's images and then stays as it is.
         used = kept if len(kept) else everything
-        means = F.normalize(class_means(features[used], images[used].label_tensor(), approach.classes))
+        means = F.normalize(class_means(features[used], images[used].label_tensor(), approach.classes))  # type: ignore[index]
         if not len(kept) and task.index:
             means[: approach.old_classes, : approach.class_means.shape[1]] = approach.class_means
         approach.class_means = means
@@ -136,7 +136,7 @@ class Learner(nn.Module):
             chosen, new = groups == group, len(task.new)
             part = dataclasses.replace(task, new=task.new[chosen[:new]], old=task.old[chosen[new:]])
             positions = np.flatnonzero(chosen)
-            yield positions[select_exemplars(part, self.network(features[positions]), self.settings)]
+            yield positions[select_exemplars(part, self.network(features[positions]), self.settings)]  # type: ignore[index]
 
     def second_stage(self, task: Task, train: Train) -> None:
         for phase in self.stage.phases(task, self.approach):

@@ -20,7 +20,7 @@ def project(features: Tensor, labels: np.ndarray, before: Tensor, after: Tensor)
     axes = torch.linalg.eigh(features.T @ features).eigenvectors[:, [-1, -2]]
     centre = torch.cat([before, after]).mean(0)
     shown = np.linspace(0, len(labels) - 1, min(MOST_POINTS, len(labels))).astype(int)
-    points = {"features": features[shown], "classifiers_before": before - centre, "classifiers_after": after - centre}
+    points = {"features": features[shown], "classifiers_before": before - centre, "classifiers_after": after - centre}  # type: ignore[index]
     return {
         "classes": np.unique(labels).tolist(),
         "labels": labels[shown].tolist(),

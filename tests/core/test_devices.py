@@ -19,7 +19,7 @@ def failing(target, message):
     return mock.patch(target, side_effect=RuntimeError(message))
 
 
-@pytest.mark.parametrize(("capability", "build"), [((6, 1), "12.6"), ((7, 0), "12.6"), ((12, 0), "13.0")])
+@pytest.mark.parametrize(("capability", "build"), [((6, 1), "12.6"), ((7, 0), "12.6"), ((12, 0), "13.2")])
 def test_a_gpu_without_kernels_is_refused_with_a_wheel_that_has_them(cli, capability, build):
     with second_device(), failing("torch.ones", NO_KERNEL):
         torch.cuda.get_device_capability.return_value = capability

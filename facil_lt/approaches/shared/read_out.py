@@ -62,7 +62,7 @@ class ReadOut(Frozen):
             yield self.main_phase(task, teacher)
         features = extract_features(self.network, task.new, self.test_transform).cpu()
         order = task.random("read-out").permutation(len(features))
-        self.learn(features[order], torch.tensor(task.new.labels[order]), self.old_classes)
+        self.learn(features[order], torch.tensor(task.new.labels[order]), self.old_classes)  # type: ignore[index]
 
     @property
     def keeps_backbone(self) -> bool:
