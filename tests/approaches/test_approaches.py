@@ -211,8 +211,9 @@ def test_regulariser_forgets_less_than_finetuning(run, name):
         records = (run(name, exemplars=0, epochs=6, lt="conventional", seed=seed, **given)[1] for seed in (0, 1, 2))
         return np.mean([record["task_aware_forgetting"][-1] for record in records])
 
-    # So short a path gives PathInt little importance: at its default weight it wins by only a point.
-    assert forgetting(name, **({"pathint_lambda": 10} if name == "pathint" else {})) < forgetting("finetuning")
+    # So short a path gives little importance: at the default weight, the CPU's rounding decides who wins.
+    stronger = {f"{name}_lambda": 10} if name in ("pathint", "rwalk") else {}
+    assert forgetting(name, **stronger) < forgetting("finetuning")
 
 
 @pytest.mark.parametrize(
