@@ -17,7 +17,9 @@ def test_the_files_agree_with_scikit_learn_and_the_record(cli, noisy, tmp_path):
     predictions = Predictor(folder).predict(noisy / "test")
     labels, named = [each.image.split("/")[-2] for each in predictions], [each.classes[0] for each in predictions]
     classes = pd.read_csv(output / "classes.csv").sort_values("class")
-    precision, recall, _, images = precision_recall_fscore_support(labels, named, zero_division=float("nan"))
+    precision, recall, _, images = precision_recall_fscore_support(
+        labels, named, average=None, zero_division=float("nan")
+    )
     assert classes.precision.tolist() == pytest.approx(100 * precision, abs=0.01, nan_ok=True)
     assert classes.recall.tolist() == pytest.approx(100 * recall, abs=0.01) and classes.images.tolist() == list(images)
 
