@@ -14,6 +14,8 @@ case $job in
 esac
 
 [ -x .venv/bin/pip ] || "${PYTHON:-$(command -v "python$(cat .python-version)" || echo python3)}" -m venv .venv
+.venv/bin/python -c 'import sys; sys.exit(sys.version_info < (3, 14))' ||
+  { echo "$PWD/.venv has a Python older than 3.14. Delete it, and run this again with a newer one." >&2 && exit 1; }
 wanted=$(cat pyproject.toml requirements.txt | cksum)
 if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
   echo "Installing into .venv; PyTorch is a large download." >&2

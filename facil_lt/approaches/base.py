@@ -15,7 +15,7 @@ from facil_lt.networks.network import Network, Output, build_backbone
 from facil_lt.training.feeds import ImageFeed
 from facil_lt.training.images import Images
 from facil_lt.training.objective import Objective, cross_entropy
-from facil_lt.training.optimisers import RULES, Cosine, Group, Optimiser, Scaled, Schedule, Sgd, Steps
+from facil_lt.training.optimisers import RULES, Cosine, Group, OnPlateaus, Optimiser, Scaled, Schedule, Sgd, Steps
 from facil_lt.training.phase import Phase
 from facil_lt.training.samplers import Sampler, shuffled
 from facil_lt.training.task import Task, TaskSize
@@ -165,6 +165,8 @@ class Approach(Method):
         settings = self.settings
         if settings.schedule == "cosine":
             return Cosine(settings.lr, settings.epochs)
+        if settings.schedule == "plateau":
+            return OnPlateaus(settings.lr)
         return Steps(settings.lr, settings.milestones, settings.lr_factor)
 
     def parameter_groups(self) -> list[Group]:

@@ -55,7 +55,7 @@ def unused_settings(
     if settings.schedule != "steps":
         unused["milestones"] = f"--schedule {settings.schedule} has no milestones"
     if settings.schedule != "plateau":
-        unused |= dict.fromkeys(("lr_patience", "lr_min"), "--schedule is not plateau")
+        unused |= dict.fromkeys(("lr_patience", "lr_min"), f"this run has --schedule {settings.schedule}")
     if not settings.keeps_exemplars:
         unused["selection"] = "no exemplars are chosen"
     if not settings.pretrained:
@@ -86,7 +86,10 @@ def check_settings(settings: Settings, approach: Part[Approach], stage: Part[Sta
         raise FacilError(f"--stop-after-task {settings.stop_after_task} is past the last task, {settings.tasks}.")
     if settings.search_tasks and not (settings.holdout and settings.search_lr_factors):
         raise FacilError("--search-tasks needs --holdout above 0 and at least one of --search-lr-factors.")
-    if settings.schedule == "plateau" and settings.lr < settings.lr_min:
-        raise FacilError(f"--lr {settings.lr:g} is already below --lr-min {settings.lr_min:g}: lower --lr-min.")
+    if settings.schedule == "plateau" and (settings.lr_factor == 1 or settings.epochs < settings.lr_patience + 2):
+        raise FacilError(
+            "--schedule plateau would never lower the rate: it needs --lr-factor above 1, and at least "
+            f"{settings.lr_patience + 2} epochs with --lr-patience {settings.lr_patience}."
+        )
     if settings.skip_tiny_tasks and not settings.has_stage:
         raise FacilError("--skip-tiny-tasks needs a second stage, or nothing would learn the skipped classes.")

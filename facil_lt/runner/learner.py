@@ -23,7 +23,7 @@ from facil_lt.training.features import class_means, extract_features
 from facil_lt.training.feeds import EncodedFeed, ImageFeed
 from facil_lt.training.images import Images
 from facil_lt.training.objective import Objective
-from facil_lt.training.optimisers import Sgd, Steps
+from facil_lt.training.optimisers import OnPlateaus, Scaled, Sgd, Steps
 from facil_lt.training.phase import Phase
 from facil_lt.training.plateau import Plateau
 from facil_lt.training.task import Task
@@ -94,10 +94,18 @@ class Learner(nn.Module):
         for phase in () if skip else self.approach.phases(task, teacher):
             if task.index and self.settings.freeze_batchnorm:
                 phase = dataclasses.replace(phase, frozen_statistics=True)
-            if phase.main and self.settings.schedule == "plateau":
-                held_out = ImageFeed(task.validation, self.approach.test_transform, self.settings.batch_size)
-                phase = dataclasses.replace(phase, plateau=Plateau(held_out, self.settings))
+            # The hold-out says nothing of a phase with another aim, such as merging two networks.
+            phase = self.with_plateau(phase, task.validation if phase.main else task.validation[:0])
             yield self.stage.amend(phase, self.approach) if phase.main else phase
+
+    def with_plateau(self, phase: Phase, held_out: Images) -> Phase:
+        """If the phase's rate is one that falls on plateaus."""
+        settings, schedules = self.settings, (optimiser.schedule for optimiser in phase.optimisers)
+        follows = any(isinstance(each.schedule if isinstance(each, Scaled) else each, OnPlateaus) for each in schedules)
+        if not (follows or (phase.main and settings.schedule == "plateau")):
+            return phase
+        feed = ImageFeed(held_out, self.approach.test_transform, settings.batch_size)
+        return dataclasses.replace(phase, plateau=Plateau(feed, settings))
 
     def _warm_up(self, task: Task) -> Phase:
         """As in FACIL: the new head alone, on the new classes alone, with plain SGD."""

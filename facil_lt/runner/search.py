@@ -26,8 +26,9 @@ def _finetuned_accuracy(learner: Learner, task: Task, new_classes: int, train: T
     approach = trial.approach
     trial.use(settings.replace(lr=rate))
     feed, optimisers = approach.feed(task.new), approach.optimisers(approach.trainable())
+    phase = Phase("rate search", trial.network, feed, Objective(), optimisers, settings.epochs, main=False)
     try:
-        train(Phase("rate search", trial.network, feed, Objective(), optimisers, settings.epochs, main=False))
+        train(trial.with_plateau(phase, task.validation))
     except Diverged:
         return -1.0
     return _new_class_accuracy(trial, task)

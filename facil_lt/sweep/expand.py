@@ -68,13 +68,20 @@ def _owned(runs: list[Given], asked: Collection[str]) -> list[Given]:
     reasons: dict[tuple[str, str], str] = {}
     for run in runs:
         with _naming(run):
-            unused = draft(run)[1]
+            unused = _unused(run)
         trimmed.append({name: value for name, value in run.items() if name not in unused})
         reasons |= {(name, repr(run[name])): reason for name, reason in unused.items() if name in asked}
         used |= {(name, repr(value)) for name, value in trimmed[-1].items()}
     if refused := [reason for value, reason in reasons.items() if value not in used]:
         raise FacilError("\n".join(["No run of this sweep can use what was given.", *dict.fromkeys(refused)]))
     return trimmed
+
+
+def _unused(run: Given) -> dict[str, str]:
+    """Without one setting, another may lose its use."""
+    unused = draft(run)[1]
+    rest = {name: value for name, value in run.items() if name not in unused}
+    return unused | _unused(rest) if len(rest) < len(run) else unused
 
 
 @contextmanager

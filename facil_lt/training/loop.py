@@ -124,13 +124,13 @@ class Trainer:
         interlude = phase.interlude and make_step(phase.interlude, self.device, self.cuda_graphs)
         for epoch in range(done // steps, phase.epochs):
             for drawn in phase.feed.draw(seed, epoch, done % steps):
-                _set_rates(phase, done / steps)
+                _set_rates(phase, done / steps, phase.rate_share)
                 step(drawn)
                 done += 1
                 self.observer.step_done()
                 if done % steps == 0:
                     if interlude:
-                        _run_whole_epoch(interlude, derive_seed(seed, interlude.phase.name), epoch)
+                        _run_whole_epoch(interlude, derive_seed(seed, interlude.phase.name), epoch, phase.rate_share)
                         phase.activate()
                     self._end_epoch(task, step, epoch)
                     if phase.plateau and phase.plateau.is_over:
@@ -151,16 +151,15 @@ class Trainer:
         self.observer.epoch_done(task, step.phase.name, epoch + 1, loss)
 
 
-def _set_rates(phase: Phase, epochs_done: float) -> None:
-    share = phase.plateau.share if phase.plateau else 1
+def _set_rates(phase: Phase, epochs_done: float, share: float) -> None:
     for optimiser in phase.optimisers:
         optimiser.rate.fill_(min(share * optimiser.schedule(epochs_done), LARGEST[float]))
 
 
-def _run_whole_epoch(step: Step, seed: int, epoch: int) -> None:
+def _run_whole_epoch(step: Step, seed: int, epoch: int, rate_share: float) -> None:
     """No checkpoint falls inside it."""
     phase = step.phase
     phase.activate()
     for position, drawn in enumerate(phase.feed.draw(seed, epoch)):
-        _set_rates(phase, epoch + position / phase.feed.steps)
+        _set_rates(phase, epoch + position / phase.feed.steps, rate_share)
         step(drawn)

@@ -27,6 +27,11 @@ class Steps:
 
 
 @dataclass(frozen=True)
+class OnPlateaus(Steps):
+    """A constant rate, which the phase's `Plateau` lowers."""
+
+
+@dataclass(frozen=True)
 class Cosine:
     """Half a cosine wave, constant within each epoch."""
 

@@ -31,6 +31,11 @@ class Phase:
     plateau: Plateau | None = None
     """Lowers the optimisers' rates, and may end the phase early."""
 
+    @property
+    def rate_share(self) -> float:
+        """What the plateaus so far have left of the scheduled rates, the interlude's too."""
+        return self.plateau.share if self.plateau else 1
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """Afterwards `requires_grad` is as its owner set it, so that later phases know which weights are frozen."""

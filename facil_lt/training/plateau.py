@@ -27,7 +27,7 @@ class Plateau:
     @property
     def is_over(self) -> bool:
         rate = self.first_rate * self.share
-        return rate < self.least_rate and not math.isclose(rate, self.least_rate)
+        return self.share < 1 and rate < self.least_rate and not math.isclose(rate, self.least_rate)
 
     def end_epoch(self, network: Network, objective: Objective, training_loss: float) -> None:
         """A task without held-out images has only its training loss to go by."""

@@ -42,6 +42,11 @@ def test_a_setting_applies_only_to_the_runs_that_own_it():
     assert column(runs, "approach", "lucir_lambda") == [("lucir", 1), ("lucir", 2), ("podnet", None)]
 
 
+def test_a_setting_goes_with_the_one_that_it_depends_on():
+    runs = expand({"approach": "simplecil,l2p", "schedule": "plateau", "lr_patience": "2"})
+    assert column(runs, "schedule", "lr_patience") == [("steps", 5), ("plateau", 2)]
+
+
 def test_list_settings_are_not_split():
     runs = expand({"approach": "lwf,eeil", "milestones": "3,5", "eeil_finetune_milestones": "1,2"})
     assert column(runs, "milestones", "eeil_finetune_milestones") == [([3, 5], None), ([3, 5], [1, 2])]

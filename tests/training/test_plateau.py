@@ -6,11 +6,11 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from photos import write_folders
 from support import outcome, quick_plan, same_state, trained, trained_with_interruptions
 
 from facil_lt.config.setup import resolve
 from facil_lt.core.errors import FacilError
-from facil_lt.runner.learner import Learner
 from facil_lt.training.feeds import Feed
 from facil_lt.training.images import Images
 from facil_lt.training.plateau import Plateau
@@ -56,14 +56,45 @@ def test_the_rate_falls_and_training_ends_early(tmp_path, monkeypatch):
     assert len(rates) == phase["epochs"] * math.ceil(phase["images"] / 32) and phase["epochs"] < 40
 
 
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ({"approach": "aanets"}, "shares"),
+        ({"approach": "dmc"}, "consolidation"),
+        ({"search_tasks": 1, "search_lr_factors": [1]}, "rate search"),
+    ],
+)
+def test_every_phase_that_takes_the_schedule_follows_it(tmp_path, monkeypatch, given, name):
+    rates, call, end_epoch = {}, Step.__call__, Plateau.end_epoch
+
+    def noted(step, drawn):
+        rates.setdefault(step.phase.name, []).append(float(step.phase.optimisers[0].rate))
+        call(step, drawn)
+
+    monkeypatch.setattr(Step, "__call__", noted)
+    monkeypatch.setattr(Plateau, "_held_out_loss", lambda *_: 1.0)
+    monkeypatch.setattr(Plateau, "end_epoch", lambda *given: end_epoch(*given[:-1], 1.0))
+    if name == "consolidation":
+        write_folders(tmp_path / "aux", {"any": 6})
+        given = given | {"aux_dataset": tmp_path / "aux"}
+    trained(quick_plan(tmp_path, **given, schedule="plateau", lr_patience=1, epochs=3, tasks=1, rho=0.02))
+    assert rates[name][-1] == pytest.approx(rates[name][0] / 10)
+
+
+def test_a_rate_that_starts_below_the_least_trains_until_a_plateau():
+    plateau = Plateau(NoImages(), resolve({"schedule": "plateau", "lr": 1e-5}))
+    plateau.end_epoch(None, None, 1.0)
+    assert not plateau.is_over
+
+
 def test_it_watches_the_loss_on_the_hold_out(tmp_path, monkeypatch):
-    phases, first_stage = [], Learner.first_stage
-    monkeypatch.setattr(Learner, "first_stage", lambda *given: (phases.append(p) or p for p in first_stage(*given)))
-    plan = quick_plan(tmp_path, schedule="plateau", epochs=1, stop_after_task=0, batch_size=7)
+    losses, loss = [], Plateau._held_out_loss
+    monkeypatch.setattr(Plateau, "_held_out_loss", lambda *given: losses.append(loss(*given)) or losses[-1])
+    plan = quick_plan(tmp_path, schedule="plateau", epochs=3, lr_patience=1, stop_after_task=0, batch_size=7)
     experiment, _ = trained(plan)
     held = Images.of_classes(experiment.store, plan.scenario.validation, plan.scenario.classes_of(0))
     expected = F.cross_entropy(experiment.learner.scores(experiment.learner.features(held)), held.label_tensor())
-    assert float(phases[0].plateau.best) == pytest.approx(float(expected), abs=1e-4)
+    assert losses[-1] == pytest.approx(float(expected), abs=1e-4)
 
 
 def test_resumed_and_cached_runs_equal_a_fresh_one(tmp_path):
@@ -76,16 +107,21 @@ def test_resumed_and_cached_runs_equal_a_fresh_one(tmp_path):
 
 
 @pytest.mark.parametrize("approach", ["podnet", "dgr", "lwm", "aanets", "ssil", "pathint"])
-def test_watching_changes_no_weight(tmp_path, approach):
-    given = {"approach": approach, "epochs": 1, "tasks": 1}
-    watched, _ = trained(quick_plan(tmp_path / "watched", **given, schedule="plateau"))
+def test_watching_changes_no_weight(tmp_path, monkeypatch, approach):
+    monkeypatch.setattr(Plateau, "share", 1)
+    given = {"approach": approach, "epochs": 3, "tasks": 1, "rho": 0.02}
+    watched, _ = trained(quick_plan(tmp_path / "watched", **given, schedule="plateau", lr_patience=1))
     plain, _ = trained(quick_plan(tmp_path / "plain", **given, schedule="steps", milestones=[]))
     assert same_state(watched.learner, plain.learner)
 
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [({"lr_patience": 3}, "--schedule is not plateau"), ({"schedule": "plateau", "lr": 1e-5}, "below --lr-min")],
+    [
+        ({"lr_patience": 3}, "has --schedule steps"),
+        ({"schedule": "plateau", "epochs": 6}, "at least 7 epochs"),
+        ({"schedule": "plateau", "lr_factor": 1}, "never lower"),
+    ],
 )
 def test_refused(given, cause):
     with pytest.raises(FacilError, match=cause):
