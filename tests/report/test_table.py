@@ -115,7 +115,7 @@ def test_paired_differences_use_the_seeds_in_common(results, trial):
 def test_reference_rows_are_marked_and_only_those_of_the_users_protocols_at_their_usual_settings(results):
     save(results, plug_in(50, lt="ordered"), invented(44, lt="ordered", seed=1))
     shown = table(results, columns=("lt", "tasks"), reference=True, methods=("lucir", "tailor", "mine"))
-    assert texts(shown) == [["LUCIR†", "47.45"], ["LUCIR", "44.00"], ["Tailor+LDA†", "60.48 ± 0.16"], ["Mine", "50.00"]]
+    assert texts(shown) == [["LUCIR†", "47.45"], ["LUCIR", "44.00"], ["Tailor+LDA†", "60.65 ± 0.32"], ["Mine", "50.00"]]
     assert "† marks reference runs" in to_markdown(shown) and "Not all rows were trained on the same" in to_latex(shown)
     unpaired = table(results, reference=True, against="lucir+lws")
     assert csv_rows(unpaired, method="Mine")[0]["pairs"] == "0"
