@@ -92,7 +92,8 @@ class Leaderboard:
         ):
             if chosen:
                 selection = Selection(kind, rows=("variant",), metric=shown, sort=True)  # type: ignore[arg-type]
-                picture = make_picture(Pivot(selection, [run for c in chosen for run in c.runs]), f"{self.name}-{kind}")
+                pivot = Pivot(selection, [run for cell in chosen for run in cell.runs], named_as_in=self.pivot)
+                picture = make_picture(pivot, f"{self.name}-{kind}")
                 fewer = (
                     ["Each of the best methods is shown by its best row."] if len(chosen) < len(self.pivot.rows) else []
                 )

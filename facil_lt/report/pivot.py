@@ -95,8 +95,10 @@ def _refusal(runs: Sequence[Run], names: Sequence[str], problem: str) -> FacilEr
 class Pivot:
     """Runs share a cell only if they differ in nothing but the settings of `over`."""
 
-    def __init__(self, selection: Selection, runs: Sequence[Run]) -> None:
+    def __init__(self, selection: Selection, runs: Sequence[Run], named_as_in: "Pivot | None" = None) -> None:
         self.selection, self.runs = selection, runs
+        if named_as_in:
+            self.telling = named_as_in.telling
         self.remarks: list[str] = []
         self._renamed, self._orders = selection.renamed, {name: texts for _, name, texts in selection.filters}
         self._marked = next((name for name in METHOD_AXES if name in selection.axes), selection.axes[0])

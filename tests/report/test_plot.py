@@ -10,6 +10,7 @@ from report_support import invented, pivot, plug_in, save
 from facil_lt.core.errors import FacilError
 from facil_lt.papers.exhibits import FIGURES
 from facil_lt.papers.grids import CIFAR
+from facil_lt.report import leaderboards
 from facil_lt.report.canvas import render
 from facil_lt.report.exhibits import Picture
 from facil_lt.report.paper_plots import DRAWINGS, cifar_scenario
@@ -187,3 +188,16 @@ def test_each_cell_counts_once_against_its_published_value_and_lius_comes_first(
     library = Library(tmp_path)
     (picture,) = Papers(library.own + library.reference).against_published()
     assert f"{(37 - 34.64 + 42.69 - 42) / 2:.2f} points by task" in picture.notes[0] and "2 cells" in picture.notes[0]
+
+
+def test_a_leaderboards_figures_name_a_row_as_its_table_does(tmp_path, monkeypatch):
+    save(tmp_path, invented(40), invented(45, lr=0.05), invented(42, approach="podnet"))
+
+    def legend_as_notes(shown, name):
+        return Picture(name=name, title=name, files={}, notes=legends(KINDS["curves"](Chart(shown))))
+
+    monkeypatch.setattr(leaderboards, "make_picture", legend_as_notes)
+    (board,) = leaderboards.leaderboards(Library(tmp_path).own)
+    curves = next(board.pictures(with_weights=False))
+    assert [row[0].text for row in board.pivot.rows] == ["LUCIR (--lr 0.05)", "PODNet", "LUCIR"]
+    assert curves.notes[1:] == ["LUCIR (--lr 0.05)", "PODNet"]
